@@ -1,0 +1,1 @@
+"""The words that every other layer speaks: fields, schemas, episodes, datasets, storage and errors."""

@@ -1,0 +1,79 @@
+"""Columns: one element per frame, produced only when someone asks for those frames."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from refold.data.values import Array, Frames
+
+
+class Reading:
+    """One request for frames. Columns that share an input compute it once within it.
+
+    `sample_seed` maps a frame to the numbers that identify its training sample. Without it, random steps
+    are in evaluation mode.
+    """
+
+    def __init__(self, sample_seed: Callable[[int], tuple[int, ...]] | None = None) -> None:
+        self.sample_seed = sample_seed
+        self._done: dict[tuple[Column, bytes], Array] = {}
+
+    def get(self, column: Column, frames: Frames) -> Array:
+        request = (column, frames.tobytes())
+        if request not in self._done:
+            self._done[request] = column.read(frames, self)
+        return self._done[request]
+
+
+class Column(ABC):
+    """Stateless as far as callers can tell, so that threads may read one column at once."""
+
+    frame_bytes = 0
+    """About how much memory producing one frame takes."""
+    is_constant = False
+    """Every frame gives the same value, and frame 0 can be read even from an empty episode."""
+
+    @abstractmethod
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        """The values of `frames`, which may repeat or go backwards. The caller must not edit them."""
+
+    def take(self, frames: Frames) -> Column:
+        """A column of these frames only."""
+        return self if self.is_constant else _Taken(self, frames)
+
+
+class ArrayColumn(Column):
+    """Values that are already in memory."""
+
+    def __init__(self, values: Array, *, is_constant: bool = False) -> None:
+        self.values = values
+        self.is_constant = is_constant
+        self.frame_bytes = values[:1].nbytes
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        if self.is_constant:
+            return np.broadcast_to(self.values, (len(frames), *self.values.shape[1:]))
+        run = as_slice(frames)
+        return self.values[frames if run is None else run]
+
+
+class _Taken(Column):
+    def __init__(self, source: Column, frames: Frames) -> None:
+        self.source = source
+        self.frames = frames
+        self.frame_bytes = source.frame_bytes
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        return reading.get(self.source, self.frames[frames])
+
+
+def as_slice(frames: Frames) -> slice | None:
+    """The slice that picks these frames, if they are consecutive. It saves a copy."""
+    if len(frames) == 0:
+        return slice(0, 0)
+    first = int(frames[0])
+    consecutive = len(frames) == 1 or bool((frames[1:] - frames[:-1] == 1).all())
+    return slice(first, first + len(frames)) if consecutive else None

@@ -1,0 +1,118 @@
+"""A dataset: splits of episodes in some format, opened lazily."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from refold.data.episode import Episode
+from refold.data.errors import DataError, listing
+from refold.data.schema import Schema
+from refold.data.splits import Span, parse_splits
+from refold.data.storage import FileInfo, Location
+
+
+class Shard(NamedTuple):
+    """Consecutive episodes that are stored together."""
+
+    episodes: int
+    files: tuple[str, ...]
+    """The files that hold them, relative to the reader's folder."""
+
+
+class Reader(ABC):
+    """What a storage format provides. Threads may call `episode` at once."""
+
+    format: str
+    """The name under which the format is registered."""
+    name: str
+    location: Location
+    """What `refold.open` was pointed to."""
+    folder: Location
+    """Where the dataset turned out to be."""
+    schema: Schema
+    shards: Mapping[str, Sequence[Shard]]
+    """By split."""
+    files: Mapping[str, FileInfo]
+    """Every file of the dataset that exists, metadata included, relative to `folder`."""
+    native: Mapping[str, Any] = {}
+    """What the format says about the dataset as a whole, as JSON under the format's name."""
+
+    @abstractmethod
+    def episode(self, split: str, index: int) -> Episode: ...
+
+
+class Dataset:
+    """Episodes by position: `len(dataset)`, `dataset[i]`, and iteration. Get one from `refold.open`."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        split: str | None = None,
+        schema: Schema | None = None,
+        history: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        self.reader = reader
+        self.schema = reader.schema if schema is None else schema
+        self.history = tuple(history)
+        """The rewrites that made this dataset, oldest first, as `refold.json` records them."""
+        lengths = {name: [shard.episodes for shard in shards] for name, shards in reader.shards.items()}
+        whole = [Span(name, 0, sum(counts)) for name, counts in lengths.items()]
+        self.spans = whole if split is None else parse_splits(split, lengths)
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The number of episodes in each split."""
+        counts: dict[str, int] = {}
+        for span in self.spans:
+            counts[span.split] = counts.get(span.split, 0) + span.stop - span.start
+        return counts
+
+    def __len__(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    def __getitem__(self, index: int) -> Episode:
+        position = operator.index(index)
+        if position < 0:
+            position += len(self)
+        for span in self.spans:
+            if 0 <= position < span.stop - span.start:
+                return self.episode(span.split, span.start + position)
+            position -= span.stop - span.start
+        raise IndexError(f"no episode {index} in a dataset of {len(self)} episodes")
+
+    def __iter__(self) -> Iterator[Episode]:
+        for span in self.spans:
+            for index in range(span.start, span.stop):
+                yield self.episode(span.split, index)
+
+    def __repr__(self) -> str:
+        splits = ", ".join(f"{name}: {count}" for name, count in self.splits.items())
+        return f"<Dataset {self.reader.name!r} ({self.reader.format}), episodes in {splits}>"
+
+    def episode(self, split: str, index: int) -> Episode:
+        """The episode at a position in the whole of one split."""
+        episode = self.reader.episode(split, index)
+        return episode.with_columns(episode.columns, self.schema)
+
+    def check_files(self) -> None:
+        """Raise if a file that holds chosen episodes does not exist."""
+        needed = {name: None for _, shard in self.sharded_spans() for name in shard.files}
+        if missing := [name for name in needed if name not in self.reader.files]:
+            raise DataError(
+                f"missing from the dataset: {listing(missing, 5)}. Copy or download it again, "
+                "or choose the episodes that are there with --split.",
+                file=self.reader.folder,
+            )
+
+    def sharded_spans(self) -> Iterator[tuple[Span, Shard]]:
+        """The chosen episodes in order, cut wherever a shard ends."""
+        for span in self.spans:
+            shards = self.reader.shards[span.split]
+            for shard, end in zip(shards, accumulate(shard.episodes for shard in shards), strict=True):
+                start, stop = max(span.start, end - shard.episodes), min(span.stop, end)
+                if start < stop:
+                    yield Span(span.split, start, stop), shard

@@ -1,0 +1,70 @@
+"""The fields of a dataset, or of a recipe's output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from refold.data.errors import MissingKeyError, suggest
+from refold.data.field import Field
+
+
+class Schema(Mapping[str, Field]):
+    """An ordered, immutable mapping from key to field. `fps` is None where the format records no rate."""
+
+    def __init__(self, fields: Iterable[Field] = (), fps: float | None = None) -> None:
+        self._fields = {field.key: field for field in fields}
+        self.fps = fps
+
+    def __getitem__(self, key: str) -> Field:
+        if key not in self._fields:
+            raise MissingKeyError(f"no field {key!r}. {suggest(key, self._fields)}")
+        return self._fields[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._fields.get(key, default)  # Mapping's own would look for a suggestion on every miss.
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._fields.values()))
+
+    def __repr__(self) -> str:
+        return "Schema(\n" + "".join(f"  {key}: {field.describe()}\n" for key, field in self.items()) + ")"
+
+    def match(self, patterns: Iterable[str]) -> list[Field]:
+        """The fields that these names or globs pick, each once. One that picks nothing is an error."""
+        picked: dict[str, Field] = {}
+        for pattern in patterns:
+            keys = [pattern] if pattern in self else [key for key in self if fnmatchcase(key, pattern)]
+            if not keys and any(key.startswith(f"{pattern}/") for key in self):
+                raise MissingKeyError(f"{pattern!r} is a group of fields. Did you mean '{pattern}/*'?")
+            picked.update((key, self[key]) for key in keys or [pattern])
+        return list(picked.values())
+
+    def with_fields(self, fields: Iterable[Field]) -> Schema:
+        """Add fields. One whose key exists takes the old one's place."""
+        return Schema([*self.values(), *fields], self.fps)
+
+    def without(self, keys: Iterable[str]) -> Schema:
+        gone = set(keys)
+        return Schema((field for field in self.values() if field.key not in gone), self.fps)
+
+    def portable(self) -> Schema:
+        """Without the notes that storage formats keep for themselves."""
+        return self.with_fields(field.replace(native={}) for field in self.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"fps": self.fps, "fields": {key: field.to_dict() for key, field in self.items()}}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Schema:
+        return cls((Field(key, **stated) for key, stated in data["fields"].items()), data.get("fps"))

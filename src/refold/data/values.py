@@ -1,0 +1,94 @@
+"""The values that columns hold, and the conversions between their two forms.
+
+Values have the frames on their first axis, then any time axes, and come in one of two forms:
+
+- dense: an ordinary array, whose last axes are the element's;
+- boxed: an object array over the leading axes, with one element in each cell. Strings, elements of varying
+  shape and pictures are boxed. A cell may hold None (no value) or a `Lazy` element.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refold.data.field import Field
+
+Array = NDArray[Any]
+Frames = NDArray[np.int64]
+
+
+class Lazy(ABC):
+    """An element whose shape is known before its content is worked out, such as an undecoded JPEG."""
+
+    _array: Array | None = None
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def compute(self) -> Array: ...
+
+    def array(self) -> Array:
+        if self._array is None:
+            self._array = self.compute()
+        return self._array
+
+
+def resolve(element: Any) -> Any:
+    return element.array() if isinstance(element, Lazy) else element
+
+
+def box(elements: Iterable[Any], lead: tuple[int, ...] | None = None) -> Array:
+    """Put each element in a cell of its own, whatever its shape."""
+    cells = np.fromiter(elements, dtype=object)
+    return cells if lead is None else cells.reshape(lead)
+
+
+def is_boxed(values: Array) -> bool:
+    return bool(values.dtype == object)
+
+
+def lead_shape(values: Array, field: Field) -> tuple[int, ...]:
+    """The axes of `values` that come before the element's own."""
+    return values.shape if is_boxed(values) else values.shape[: values.ndim - len(field.shape)]
+
+
+def elements(values: Array, field: Field) -> Array:
+    """The elements in order, along a single first axis."""
+    lead = lead_shape(values, field)
+    return values.reshape(math.prod(lead), *values.shape[len(lead) :])
+
+
+def dense(values: Array, field: Field) -> Array | None:
+    """The dense form, or None where there is none: strings, absent elements, or shapes that differ."""
+    if not is_boxed(values):
+        return values
+    if not field.is_numeric:
+        return None
+    if values.size == 0:
+        return np.empty(values.shape + tuple(side or 0 for side in field.shape), field.dtype)
+    cells = [resolve(cell) for cell in values.flat]
+    if not all(isinstance(cell, np.ndarray | np.generic) and cell.shape == cells[0].shape for cell in cells):
+        return None
+    stacked = cells[0][None] if len(cells) == 1 else np.stack(cells)
+    return None if is_boxed(stacked) else stacked.reshape(values.shape + cells[0].shape)
+
+
+def unbox(values: Array, field: Field) -> Any:
+    """What a user gets: a fresh array where the elements stack, and nested lists otherwise."""
+    stacked = dense(values, field)
+    if stacked is not None:
+        return _own(stacked)
+    return [unbox(row, field) if values.ndim > 1 else _own(resolve(row)) for row in values]
+
+
+def _own(value: Any) -> Any:
+    # A view would keep a whole record alive, and let the user edit what other readers see.
+    return np.array(value, order="C") if isinstance(value, np.ndarray) else value
