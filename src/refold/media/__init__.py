@@ -1,0 +1,1 @@
+"""Image codecs and resampling, as plain functions of arrays."""

@@ -1,0 +1,154 @@
+"""Resample a rectangle of an image onto a new pixel grid."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import math
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from refold.data.field import Size
+from refold.data.values import Array
+
+Interpolation = Literal["lanczos3", "bicubic", "bilinear", "area", "nearest"]
+
+
+class Filter(NamedTuple):
+    interpolation: Interpolation = "lanczos3"
+    antialias: bool = True
+    truncate: bool = False
+    """Cut blended integers towards zero, as a cast does, rather than round them."""
+
+
+class Box(NamedTuple):
+    """A rectangle in pixels, measured from the image's top-left corner."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+def resample(image: Array, box: Box, size: Size, how: Filter) -> Array:
+    """Stretch `box` of an (H, W, C) image over `size`. The filter sees past the box, but not past the image."""
+    if how.interpolation == "nearest":
+        rows = _nearest(box.top, box.bottom, size[0], image.shape[0])
+        columns = _nearest(box.left, box.right, size[1], image.shape[1])
+        return image.take(rows, axis=0).take(columns, axis=1)
+    native_dtype = image.dtype in (np.float32,) if how.truncate else image.dtype in (np.uint8, np.float32)
+    if native_dtype and 1 <= image.shape[2] <= 4:
+        resized = _simd_backend()(image, box, size, how)
+        if resized is not None:
+            return resized
+    return resample_with_numpy(image, box, size, how)
+
+
+def _nearest(start: float, stop: float, count: int, limit: int) -> Array:
+    centres = start + (np.arange(count) + 0.5) * ((stop - start) / count)
+    # A centre that lies exactly between two pixels takes the later one, whatever rounding did to it.
+    return (centres + 1e-7).astype(np.intp).clip(0, limit - 1)
+
+
+@functools.cache
+def _simd_backend() -> Callable[[Array, Box, Size, Filter], Array | None]:
+    return resample_with_cykooz if importlib.util.find_spec("cykooz_resizer") else resample_with_pic_scale
+
+
+_per_thread = threading.local()
+
+
+def resample_with_cykooz(image: Array, box: Box, size: Size, how: Filter) -> Array:
+    import cykooz_resizer as cykooz
+
+    # A resizer owns its scratch buffer, so each thread keeps one.
+    if not hasattr(_per_thread, "resizer"):
+        _per_thread.resizer = cykooz.Resizer()
+    height, width, channels = image.shape
+    pixel = cykooz.PixelType[("U8" if image.dtype == np.uint8 else "F32") + (f"x{channels}" * (channels > 1))]
+    source = cykooz.ImageData(width, height, pixel, image.tobytes())
+    target = cykooz.ImageData(size[1], size[0], pixel)
+    _per_thread.resizer.resize(source, target, _cykooz_options(box, how))
+    return np.frombuffer(target.get_buffer(), image.dtype).reshape(*size, channels)
+
+
+@functools.lru_cache(maxsize=64)
+def _cykooz_options(box: Box, how: Filter) -> Any:
+    import cykooz_resizer as cykooz
+
+    # The library refuses a box whose start and length add up to a rounding error past the image.
+    width, height = (
+        stop - start if start + (stop - start) <= stop else math.nextafter(stop - start, 0)
+        for start, stop in ((box.left, box.right), (box.top, box.bottom))
+    )
+    options = cykooz.ResizeOptions(use_alpha=False, crop_box=cykooz.CropBox(box.left, box.top, width, height))
+    name = {"bicubic": "catmull_rom", "area": "box"}.get(how.interpolation, how.interpolation)
+    algorithm = cykooz.Algorithm.convolution if how.antialias else cykooz.Algorithm.interpolation
+    options.rust_options = options.rust_options.set_resize_alg(algorithm.value, cykooz.FilterType[name].value, 2)
+    return options
+
+
+def resample_with_pic_scale(image: Array, box: Box, size: Size, how: Filter) -> Array | None:
+    """None for what this library does not do as the others do."""
+    import pic_scale
+    from PIL import Image
+
+    height, width, channels = image.shape
+    name = {"lanczos3": "LANCZOS", "bicubic": "CATMULL_ROM", "bilinear": "BILINEAR"}.get(how.interpolation)
+    if not (name and how.antialias and image.dtype == np.uint8 and box == (0, 0, width, height)):
+        return None
+    source = Image.fromarray(image[..., 0] if channels == 1 else image)
+    resized = pic_scale.resize(source, size[::-1], getattr(pic_scale.Resampling, name), premultiply_alpha=False)
+    return np.asarray(resized).reshape(*size, channels)
+
+
+def resample_with_numpy(image: Array, box: Box, size: Size, how: Filter) -> Array:
+    """In double precision, for any dtype and any number of channels."""
+    blended = _blend_rows(image, box.top, box.bottom, size[0], how)
+    blended = _blend_rows(blended.swapaxes(0, 1), box.left, box.right, size[1], how).swapaxes(0, 1)
+    return to_dtype(blended, image.dtype, truncate=how.truncate)
+
+
+def to_dtype(blended: Array, dtype: np.dtype[Any], *, truncate: bool = False) -> Array:
+    """Blended values in the dtype that they came from, saturating at its limits."""
+    if dtype.kind == "f":
+        return blended.astype(dtype, order="C")
+    # Without the nudge, weights that sum to 0.999... would take one off every flat region.
+    whole = np.trunc(blended * (1 + 1e-12)) if truncate else np.rint(blended)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    result: Array = whole.clip(low, high).astype(dtype, order="C")
+    return result
+
+
+def _cubic(x: Array) -> Array:
+    x = np.abs(x)
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
+
+
+_KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
+    "area": (0.5, np.ones_like),
+    "bilinear": (1, lambda x: 1 - np.abs(x)),
+    "bicubic": (2, _cubic),
+    "lanczos3": (3, lambda x: np.sinc(x) * np.sinc(x / 3)),
+}
+
+
+def _blend_rows(image: Array, start: float, stop: float, count: int, how: Filter) -> Array:
+    radius, kernel = _KERNELS[how.interpolation]
+    step = (stop - start) / count
+    widening = max(step, 1) if how.antialias else 1
+    centres = start + (np.arange(count)[:, None] + 0.5) * step
+    taps = np.floor(centres - radius * widening).astype(np.intp) + np.arange(math.ceil(2 * radius * widening) + 1)
+    distances = (taps + 0.5 - centres) / widening
+    inside = (distances > -radius) & (distances <= radius) & (taps >= 0) & (taps < len(image))
+    weights = np.where(inside, kernel(distances), 0)
+    weights /= weights.sum(axis=1, keepdims=True)
+    # A tap without weight points at the heaviest one, so that a NaN out of reach cannot leak in.
+    taps = np.where(weights == 0, np.take_along_axis(taps, weights.argmax(axis=1)[:, None], axis=1), taps)
+    blended = np.zeros((count, *image.shape[1:]))
+    for tap, weight in zip(taps.T, weights.T, strict=True):
+        blended += image[tap] * weight[:, None, None]
+    return blended

@@ -1,0 +1,232 @@
+"""One map between pixel grids, and how pictures, points, boxes and intrinsics follow it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from refold.data.field import Size
+from refold.data.values import Array, Lazy, resolve
+from refold.media.resample import Box, Filter, resample, to_dtype
+
+PadMode = Literal["constant", "reflect", "replicate", "circular"]
+_NUMPY_PAD_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+class Fill(NamedTuple):
+    """What the parts of the new grid that the picture does not reach are filled with."""
+
+    mode: PadMode = "constant"
+    value: float | tuple[float, ...] = 0
+
+
+@dataclass(frozen=True)
+class Warp:
+    """Sends the point (x, y) of a `before` grid to (a x + b y + c, d x + e y + f) on an `after` grid.
+
+    Coordinates are measured from the top-left corner, so the first pixel spans 0 to 1.
+    """
+
+    before: Size
+    after: Size
+    a: float = 1
+    b: float = 0
+    c: float = 0
+    d: float = 0
+    e: float = 1
+    f: float = 0
+
+    @classmethod
+    def placing(cls, before: Size, after: Size, source: Box | None = None, target: Box | None = None) -> Warp:
+        """The map that stretches `source` over `target`. Each is its whole grid by default."""
+        source = source or Box(0, 0, before[1], before[0])
+        target = target or Box(0, 0, after[1], after[0])
+        a = (target.right - target.left) / (source.right - source.left)
+        e = (target.bottom - target.top) / (source.bottom - source.top)
+        return cls(before, after, a, 0, target.left - a * source.left, 0, e, target.top - e * source.top)
+
+    def to_array(self) -> Array:
+        return np.array([*self.before, *self.after, self.a, self.b, self.c, self.d, self.e, self.f], np.float64)
+
+    @classmethod
+    def from_array(cls, array: Array) -> Warp:
+        height, width, new_height, new_width, *coefficients = array.tolist()
+        return cls((int(height), int(width)), (int(new_height), int(new_width)), *coefficients)
+
+    @property
+    def matrix(self) -> Array:
+        return np.array([[self.a, self.b, self.c], [self.d, self.e, self.f], [0, 0, 1]], np.float64)
+
+    @property
+    def determinant(self) -> float:
+        """The factor by which areas grow. It is negative for a mirror image."""
+        return self.a * self.e - self.b * self.d
+
+    @property
+    def is_identity(self) -> bool:
+        return self == Warp(self.before, self.before)
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether edges stay parallel to the grid's, as they do unless the turn is oblique."""
+        return self.b == self.d == 0 or self.a == self.e == 0
+
+    @cached_property
+    def only_moves_pixels(self) -> bool:
+        scales = (self.a + self.b, self.d + self.e)
+        whole = all(_snap(number) % 1 == 0 for number in (self.c, self.f))
+        return self.is_upright and whole and all(abs(_snap(scale)) == 1 for scale in scales)
+
+    def then(self, later: Warp) -> Warp:
+        return Warp(self.before, later.after, *(later.matrix @ self.matrix)[:2].ravel().tolist())
+
+    @cached_property
+    def inverse(self) -> Warp:
+        a, b, d, e = (number / self.determinant for number in (self.e, -self.b, -self.d, self.a))
+        return Warp(self.after, self.before, a, b, -a * self.c - b * self.f, d, e, -d * self.c - e * self.f)
+
+    @cached_property
+    def reach(self) -> Box:
+        """The part of the new grid that the old one covers, for an upright map."""
+        height, width = self.before
+        left, right = sorted(_snap(x) for x in (self.c, self.a * width + self.b * height + self.c))
+        top, bottom = sorted(_snap(y) for y in (self.f, self.d * width + self.e * height + self.f))
+        return Box(max(left, 0), max(top, 0), min(right, self.after[1]), min(bottom, self.after[0]))
+
+    @cached_property
+    def margins(self) -> tuple[int, int, int, int]:
+        """How many pixels of fill an upright map leaves at the left, right, top and bottom."""
+        left, top, right, bottom = (math.floor(side + 0.5) for side in self.reach)
+        return left, self.after[1] - right, top, self.after[0] - bottom
+
+    def points(self, points: Array) -> Array:
+        """Map (..., 2) points. Further columns, such as a key point's visibility, are kept."""
+        moved = np.array(points, np.float64)
+        moved[..., :2] = moved[..., :2] @ self.matrix[:2, :2].T + (self.c, self.f)
+        return moved
+
+    def boxes(self, boxes: Array) -> Array:
+        """The smallest upright boxes around the mapped (..., 4) ones. Further columns are kept."""
+        moved = np.array(boxes, np.float64)
+        corners = self.points(moved[..., [[0, 1], [2, 1], [0, 3], [2, 3]]])
+        moved[..., :2], moved[..., 2:4] = corners.min(axis=-2), corners.max(axis=-2)
+        return moved
+
+    def intrinsics(self, projection: Array, origin: str) -> Array:
+        """Map a 3x3 or 3x4 projection, whose (0, 0) is the first pixel's `center` or `corner`."""
+        matrix = self.matrix
+        if origin == "center":
+            matrix[:2, 2] += (matrix[:2, :2].sum(axis=1) - 1) / 2
+        result: Array = matrix @ projection
+        return result
+
+
+def _snap(number: float) -> float:
+    """Take out the rounding error that composing and inverting maps leaves on a whole number."""
+    return round(number) if abs(number - round(number)) < 1e-7 else number
+
+
+def warp_picture(picture: Array | Lazy, warp: Warp, how: Filter, fill: Fill, *, fuse: bool) -> Array | Lazy:
+    """Move an (H, W) or (H, W, C) picture to the new grid.
+
+    With `fuse` the work may be put off, so that a following map joins this one in a single resampling.
+    """
+    if warp.is_identity:
+        return picture
+    if not warp.is_upright:
+        return _turn(resolve(picture), warp, how, fill)
+    left, right, top, bottom = warp.margins
+    size = (warp.after[0] - top - bottom, warp.after[1] - left - right)
+    if min(size) <= 0:
+        return _pad(resolve(picture)[:0, :0], (0, warp.after[1], 0, warp.after[0]), Fill(value=fill.value))
+    inner = Warp(warp.before, size, warp.a, warp.b, warp.c - left, warp.d, warp.e, warp.f - top)
+    if fuse and isinstance(picture, _Pending):
+        pending = picture.then(inner, how)
+    else:
+        pending = _Pending(resolve(picture), inner, how)
+    if size != warp.after:
+        return _pad(pending.array(), warp.margins, fill)
+    return pending if fuse else pending.array()
+
+
+class _Pending(Lazy):
+    """A picture with an upright map still to be applied, which fills the whole of its new grid."""
+
+    def __init__(self, source: Array, warp: Warp, how: Filter) -> None:
+        self.source = source
+        self.warp = warp
+        self.how = how
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.warp.after, *self.source.shape[2:])
+
+    def then(self, later: Warp, how: Filter) -> _Pending:
+        if later.only_moves_pixels:
+            return _Pending(self.source, self.warp.then(later), self.how)
+        if self.warp.only_moves_pixels or how != self.how:
+            return _Pending(self.array(), later, how)
+        # What a crop has discarded must stay out of the later filter's reach.
+        seen = self.warp.inverse.reach
+        left, top = math.floor(seen.left), math.floor(seen.top)
+        source = self.source[top : math.ceil(seen.bottom), left : math.ceil(seen.right)]
+        uncrop = Warp((source.shape[0], source.shape[1]), self.warp.before, c=left, f=top)
+        return _Pending(source, uncrop.then(self.warp).then(later), how)
+
+    def compute(self) -> Array:
+        source, warp = self.source, self.warp
+        if warp.a == 0:
+            source = source.swapaxes(0, 1)
+            warp = Warp(warp.before[::-1], warp.after, warp.b, 0, warp.c, 0, warp.d, warp.f)
+        box = warp.inverse.reach
+        if warp.only_moves_pixels:
+            moved = source[int(box.top) : int(box.bottom), int(box.left) : int(box.right)]
+        else:
+            moved = resample(np.atleast_3d(source), box, warp.after, self.how).reshape(self.shape)
+        return moved[:: 1 if warp.e > 0 else -1, :: 1 if warp.a > 0 else -1]
+
+
+def _pad(picture: Array, margins: tuple[int, int, int, int], fill: Fill) -> Array:
+    left, right, top, bottom = margins
+    if fill.mode != "constant":
+        widths = [(top, bottom), (left, right), (0, 0)][: picture.ndim]
+        return np.pad(picture, widths, _NUMPY_PAD_MODES[fill.mode])
+    height, width, *channels = picture.shape
+    padded = np.full((top + height + bottom, left + width + right, *channels), fill.value, picture.dtype)
+    padded[top : top + height, left : left + width] = picture
+    return padded
+
+
+def _turn(picture: Array, warp: Warp, how: Filter, fill: Fill) -> Array:
+    from PIL import Image
+
+    back = warp.inverse
+    height, width = warp.before
+
+    def sample(plane: Array, resampling: Image.Resampling, outside: int = 0) -> Array:
+        coefficients = (back.a, back.b, back.c, back.d, back.e, back.f)
+        image = Image.fromarray(np.ascontiguousarray(plane))
+        return np.asarray(
+            image.transform(warp.after[::-1], Image.Transform.AFFINE, coefficients, resampling, fillcolor=outside)
+        )
+
+    # Pillow picks positions and numpy fetches the values, so that every dtype keeps all its bits.
+    positions = np.arange(height * width, dtype=np.int32).reshape(height, width)
+    nearest = sample(positions, Image.Resampling.NEAREST, outside=-1)
+    if how.interpolation == "nearest":
+        turned = picture.reshape(height * width, *picture.shape[2:])[nearest]
+    else:
+        smooth = how.interpolation in ("bicubic", "lanczos3")
+        resampling = Image.Resampling.BICUBIC if smooth else Image.Resampling.BILINEAR
+        if picture.dtype == np.uint8 and picture.shape[2:] == (3,):
+            turned = sample(picture, resampling).copy()
+        else:
+            planes = np.moveaxis(np.atleast_3d(picture), 2, 0).astype(np.float32)
+            blended = np.stack([sample(plane, resampling) for plane in planes], axis=2)
+            turned = to_dtype(blended, picture.dtype).reshape(*warp.after, *picture.shape[2:])
+    turned[nearest < 0] = fill.value
+    return turned
