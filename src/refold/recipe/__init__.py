@@ -1,0 +1,1 @@
+"""Recipes: parsing, planning, fitting, applying and inverting. Nothing here knows a storage format."""

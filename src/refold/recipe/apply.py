@@ -1,0 +1,174 @@
+"""Run a recipe on a robot's frames. A batch is treated as one short episode, so the kernels are the rewrite's."""
+
+from __future__ import annotations
+
+import functools
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refold.data.column import ArrayColumn, Reading
+from refold.data.episode import Episode
+from refold.data.errors import DataError, RefoldError, UsageError, listing, located, suggest, warn
+from refold.data.field import Field, Shape
+from refold.data.kinds import attach_cameras, attach_rows, infer_kind
+from refold.data.schema import Schema
+from refold.data.values import Array, dense, unbox
+from refold.recipe.collate import collate
+from refold.recipe.fit import stored_state
+from refold.recipe.observe import flatten, observe
+from refold.recipe.plan import Plan, make_plan
+from refold.recipe.steps import Fit, Listed
+from refold.recipe.trace import Trace
+from refold.transforms.declare import FieldSpec, declare
+from refold.transforms.ops import AcrossFrames
+
+_USUAL_SHAPES: Mapping[str, Shape] = {
+    "image": (None, None, 3),
+    "depth": (None, None),
+    "mask": (None, None),
+    "intrinsics": (3, 3),
+    "boxes": (None, 4),
+    "points": (None, 2),
+    "text": (),
+}
+
+
+class Server:
+    """The `transforms` of one recipe for one source. It remembers the plans of the schemas that it has met."""
+
+    def __init__(
+        self,
+        steps: Sequence[Listed],
+        specs: Mapping[str, FieldSpec],
+        targets: Sequence[str],
+        fit: Fit | None,
+        fingerprint: str,
+        source: str | None,
+    ) -> None:
+        self._steps = [step for step in steps if step.section == "transforms"]
+        self._specs = specs
+        self._targets = targets
+        self._fit = fit
+        self._fingerprint = fingerprint
+        self._source = source
+        self._warned: set[str] = set()
+        self.plan = functools.lru_cache(maxsize=128)(self._plan)
+
+    def apply(
+        self, samples: Sequence[Mapping[str, Any]], training: bool, seed: int | None, *, batched: bool
+    ) -> tuple[dict[str, Any], Trace]:
+        observed = self._observe(samples)
+        plan = self.plan(observed.schema)
+        if seed is not None and seed < 0:
+            raise UsageError(f"the seed is {seed}. Choose one of 0 or more.")
+        draw = secrets.randbits(63) if seed is None else seed
+        reading = Reading((lambda sample: (draw, 0, sample)) if training else None)
+        try:
+            episode = plan.run(observed, on_robot=True)
+            assert episode is not None
+            keys = [key for key in (*plan.schema, *plan.trace_keys) if key in episode.columns]
+            values = episode.read(keys, np.arange(len(samples)), reading)
+            remembered = {key[1:]: _plain(values.pop(key)) for key in plan.trace_keys if key in values}
+            if batched:
+                outputs = collate(values, plan.schema)
+            else:
+                outputs = {key: unbox(value, plan.schema[key])[0] for key, value in values.items()}
+        except RefoldError as error:
+            sample = error.place.pop("frame", None)
+            error.place.update(sample=sample if batched else None)
+            raise
+        batch_size = len(samples) if batched else None
+        return outputs, Trace(self._fingerprint, self._source, observed.schema, remembered, batch_size)
+
+    def _observe(self, samples: Sequence[Mapping[str, Any]]) -> Episode:
+        flat = [dict(flatten(sample)) for sample in samples]
+        for number, sample in enumerate(flat):
+            if sample.keys() != flat[0].keys():
+                odd = listing(sorted(sample.keys() ^ flat[0].keys()))
+                raise DataError(f"it differs from sample 0 in the keys {odd}. Give all the same.", sample=number)
+        known = self._fit.schema if self._fit else Schema()
+        if not flat:
+            fields = [*known.values()] or self._absent_fields(Schema())
+            return Episode(Schema(fields), {f.key: ArrayColumn(np.empty(0, object)) for f in fields}, 0)
+        observed = [observe(key, [sample[key] for sample in flat], known.get(key), self._spec(key)) for key in flat[0]]
+        columns = {field.key: ArrayColumn(values) for field, values in observed}
+        return Episode(Schema((field for field, _ in observed), known.fps), columns, len(flat))
+
+    def _spec(self, key: str) -> FieldSpec | None:
+        matches = (spec for pattern, spec in self._specs.items() if fnmatchcase(key, pattern))
+        return self._specs.get(key) or next(matches, None)
+
+    def _is_target(self, key: str) -> bool:
+        return any(key == target or fnmatchcase(key, target) for target in self._targets)
+
+    def _plan(self, observed: Schema) -> Plan:
+        schema = self._fitted_input(observed, self._fit.schema) if self._fit else self._declared_input(observed)
+        plan = make_plan(self._steps, schema, partial(stored_state, self._fit))
+        self._check_presence(plan, observed)
+        for note in plan.notes(about_storage=False):
+            if note not in self._warned:
+                self._warned.add(note)
+                warn(note)
+        return plan
+
+    def _fitted_input(self, observed: Schema, known: Schema) -> Schema:
+        # A picture that is absent has whatever size its camera has today.
+        absent = [field for field in known.values() if field.key not in observed and field.is_picture and field.camera]
+        schema = known.with_fields([*observed.values(), *(field.with_size(None) for field in absent)])
+        return attach_cameras(schema, settled=known)
+
+    def _declared_input(self, observed: Schema) -> Schema:
+        schema = attach_cameras(observed.with_fields(self._absent_fields(observed)))
+        specs = {key: spec for key, spec in self._specs.items() if any(fnmatchcase(k, key) or k == key for k in schema)}
+        with located(step="fields"):
+            schema = attach_rows(declare(schema, specs))
+        # Their count differs from frame to frame, even if it happens not to in this call.
+        counted = [f for f in schema.values() if f.rows or (f.kind in ("boxes", "points") and len(f.shape) > 1)]
+        return schema.with_fields(field.replace(shape=(None, *field.shape[1:])) for field in counted)
+
+    def _absent_fields(self, observed: Schema) -> list[Field]:
+        """Stand-ins for what the recipe speaks of and the observation lacks, so that it can be inverted."""
+        options = json.dumps([step.transform.identity() for step in self._steps])
+        named = [key for key in self._targets if json.dumps(key) in options or not key.startswith("action")]
+        fields = []
+        for key in dict.fromkeys([*self._specs, *named]):
+            if key not in observed and not set(key) & set("*?["):
+                spec = self._specs.get(key, FieldSpec())
+                guesses = (infer_kind(key, "float32", shape) for shape in ((None, 4), (3, 3), (None, None)))
+                kind = spec.kind or next((guess for guess in guesses if guess != "array"), "array")
+                dtype = spec.dtype or {"text": "string", "image": "uint8"}.get(kind, "float32")
+                shape = _USUAL_SHAPES.get(kind, (None,)) if spec.shape is None else spec.shape
+                fields.append(Field(key, kind, dtype, shape))
+        return fields
+
+    def _check_presence(self, plan: Plan, observed: Schema) -> None:
+        for lineage in plan.lineage.values():
+            for key in sorted(lineage.inputs):
+                if key not in observed and not self._is_target(key):
+                    raise UsageError(
+                        f"the observation has no {key!r}. {suggest(key, observed)} "
+                        "If only training has it, list it under `targets:`.",
+                        step=lineage.named_by,
+                    )
+        present = set(observed)
+        for step in plan.steps:
+            for op in step.ops:
+                fed = {key for key, reads in op.flows.items() if present.issuperset(reads)}
+                if fed and isinstance(op, AcrossFrames):
+                    raise UsageError(
+                        f"it needs other frames of {op.reads[0].key!r}, and `apply` sees only one. "
+                        "Leave a target out of the observation, or use `recipe.stream()`.",
+                        step=step.label,
+                    )
+                present = (present - set(op.flows)) | fed
+
+
+def _plain(values: Array) -> Array:
+    stacked = dense(values, Field(""))
+    return values if stacked is None else np.array(stacked)

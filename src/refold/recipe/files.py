@@ -1,0 +1,114 @@
+"""Recipe text to plain data, within the stated limits. Nothing in it is ever executed."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import yaml
+
+from refold.data import limits
+from refold.data.errors import UsageError, located
+from refold.data.storage import Location
+
+_TOO_LARGE = f"the recipe is past the limit of {limits.RECIPE_BYTES >> 20} MiB, counting expanded aliases."
+_TOO_DEEP = f"the recipe is nested deeper than the limit of {limits.NESTING_DEPTH} levels."
+
+
+def read_recipe(file: Location) -> Any:
+    info = file.info()
+    if info is None or file.is_folder():
+        raise UsageError(f"no recipe file at {file}.")
+    with located(file=file):
+        # Only JSON may be large, since that is how fitted state is saved.
+        is_json = file.name.lower().endswith(".json") or (info.size > limits.RECIPE_BYTES and file.read(0, 1) == b"{")
+        if info.size > (limits.METADATA_BYTES if is_json else limits.RECIPE_BYTES):
+            raise UsageError(_TOO_LARGE)
+        return _parse_json(file.read()) if is_json else parse_yaml(file.read())
+
+
+def _parse_json(text: bytes) -> Any:
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+        written = {key: data[key] for key in data if key != "fitted"} if isinstance(data, dict) else data
+        compact = json.dumps(written, separators=(",", ":"))
+    except RecursionError:
+        raise UsageError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        raise UsageError(f"this is not valid JSON: {error.msg}.", line=error.lineno) from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"this is not valid JSON: {error}. Save it as UTF-8.") from None
+    if len(compact) > limits.RECIPE_BYTES:
+        raise UsageError(_TOO_LARGE)
+    return data
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    mapping = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise UsageError(f"{key!r} is given twice, and one of the two would be lost. Merge them.")
+        mapping[key] = value
+    return mapping
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        with located(line=node.start_mark.line + 1):
+            _without_repeats([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return super().construct_mapping(node, deep)
+
+
+# PyYAML follows YAML 1.1, where 1e-6 is text, 10:20 is the number 620, 010 is 8 and a date is an object.
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":int", ":timestamp"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_Loader.add_implicit_resolver("!decimal", re.compile(r"^[-+]?\d[\d_]*$"), list("-+0123456789"))
+_Loader.add_constructor("!decimal", lambda _, node: int(node.value.replace("_", "")))
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def parse_yaml(text: str | bytes) -> Any:
+    try:
+        _check_expansion(text)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        hint = ""
+        if "alias" in f"{error.context} {error.problem}":
+            hint = " A glob that starts with * needs quotes."
+        elif "'\\t'" in str(error.problem):
+            hint = " Indent with spaces, not tabs."
+        raise UsageError(f"this is not valid YAML: {error.problem}.{hint}", line=line) from None
+    except yaml.reader.ReaderError as error:
+        raise UsageError(
+            f"this is not valid YAML: {error.reason} at byte {error.position}. Save it as UTF-8."
+        ) from None
+
+
+def _check_expansion(text: str | bytes) -> None:
+    """Measure the document from its events, before any alias is followed."""
+    total = 0
+    anchored: dict[str | None, float] = {}
+    opened: list[tuple[str | None, float]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = len(event.value) + 1
+            total += len(event.value) + 1
+        elif isinstance(event, yaml.AliasEvent):
+            total += int(anchored.get(event.anchor, 0))
+        elif isinstance(event, yaml.CollectionStartEvent):
+            anchored[event.anchor] = limits.RECIPE_BYTES + 1  # An alias inside its own anchor never ends.
+            opened.append((event.anchor, total))
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            anchored[anchor] = total - start
+        if total > limits.RECIPE_BYTES:
+            raise UsageError(_TOO_LARGE)
+        if len(opened) > limits.NESTING_DEPTH:
+            raise UsageError(_TOO_DEEP)

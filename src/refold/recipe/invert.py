@@ -1,0 +1,97 @@
+"""Run a plan backwards on a policy's outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from refold.data.column import ArrayColumn, Column
+from refold.data.episode import Episode
+from refold.data.errors import DataError, UsageError, listing, located
+from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, shape_fits
+from refold.data.values import Array, unbox
+from refold.recipe.observe import flatten, to_array
+from refold.recipe.plan import Plan, Step
+from refold.recipe.trace import Trace
+from refold.transforms.ops import Compute
+
+
+def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict[str, Any]:
+    given = dict(flatten(outputs))
+    if trace.batch_size is not None:
+        for key, value in given.items():
+            count = len(value) if isinstance(value, list | tuple) or np.ndim(value) else 0
+            if count != trace.batch_size:
+                raise DataError(f"it has {count} samples, but the trace has {trace.batch_size}.", field=key)
+        if any(_is_list_of_arrays(value) for value in given.values()):
+            return _sample_by_sample(plan, given, trace)
+
+    # The masks that collation added are in no schema, and no step has touched them.
+    result = {key: given[key] for key in given if key not in plan.schema and key.removesuffix("_mask") in plan.schema}
+    columns: dict[str, Column] = {SCRATCH_PREFIX + name: ArrayColumn(array) for name, array in trace.arrays.items()}
+    for key in (key for key in given if key not in result):
+        columns[key] = ArrayColumn(_checked(given[key], plan.schema[key], batched=trace.batch_size is not None))
+    episode = Episode(plan.schema, columns, 1 if trace.batch_size is None else trace.batch_size)
+    for step in reversed(plan.steps):
+        episode = _undo(step, episode)
+    keys = [key for key in episode.columns if not key.startswith(SCRATCH_PREFIX)]
+    for key, values in episode.read(keys, np.arange(len(episode))).items():
+        restored = unbox(values, plan.input.get(key) or Field(key))
+        result[key] = restored[0] if trace.batch_size is None else restored
+    return result
+
+
+def _is_list_of_arrays(value: Any) -> bool:
+    if not isinstance(value, list | tuple) or any(isinstance(item, str) for item in value):
+        return False
+    return any(np.ndim(item) and not isinstance(item, list) for item in value) or len(set(map(np.shape, value))) > 1
+
+
+def _sample_by_sample(plan: Plan, given: Mapping[str, Any], trace: Trace) -> dict[str, Any]:
+    samples = []
+    for sample in range(trace.batch_size or 0):
+        with located(sample=sample):
+            samples.append(invert_outputs(plan, {key: value[sample] for key, value in given.items()}, trace[sample]))
+    return {key: [sample[key] for sample in samples] for key in samples[0]}
+
+
+def _checked(value: Any, field: Field, *, batched: bool) -> Array:
+    with located(field=field.key):
+        array = to_array(value)
+        array = array if batched else array[None]
+        if not field.is_numeric:
+            return array
+        if array.shape[1:] == (0,) and len(field.shape) > 1:
+            array = array.reshape(len(array), 0, *(side or 0 for side in field.shape[1:]))
+        # A model predicts any number of boxes, points or tokens, perhaps with a score beside each.
+        expected = (None,) * len(field.shape) if field.kind in ("boxes", "points", "tokens") else field.shape
+        least = {"boxes": 4, "points": 2}.get(field.kind, 0)
+        element = array.shape[max(1, array.ndim - len(expected)) :]
+        if array.dtype == object or not shape_fits(element, expected) or array.shape[-1] < least:
+            raise DataError(
+                f"it is {describe_shape(array.shape[not batched :])}, but the recipe gives {field.describe()}. "
+                "Pass that, with any further axes in front."
+            )
+        return array
+
+
+def _undo(step: Step, episode: Episode) -> Episode:
+    remembered = {key: episode.columns[name] for key, name in step.trace_keys.items() if name in episode.columns}
+    episode = episode.with_columns({**episode.columns, **remembered})
+    context = step.context._replace(checks_output=False)
+    for undo in reversed(step.undos):
+        if isinstance(undo.op, Compute):
+            reads = [field.key for field in undo.op.reads]
+            missing = [key for key in reads if key not in episode.columns]
+            given = [key for key in reads if key not in missing and key not in step.trace_keys]
+            if not given:
+                continue
+            if missing:
+                lacking = listing(repr(key.removeprefix(SCRATCH_PREFIX)) for key in missing)
+                raise UsageError(f"undoing {given[0]!r} needs {lacking} as well. Pass that too.", step=step.label)
+        result = undo.op.run(episode, context)
+        assert result is not None
+        episode = result
+    return episode.with_columns({key: c for key, c in episode.columns.items() if key not in step.trace_keys})

@@ -1,0 +1,186 @@
+"""A recipe bound to a schema: every check done, every output field known, no data read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from refold.data.episode import Episode
+from refold.data.errors import UsageError, located
+from refold.data.field import SCRATCH_PREFIX
+from refold.data.schema import Schema
+from refold.recipe.steps import Listed
+from refold.transforms.base import FittedTransform, Transform
+from refold.transforms.ops import Keep, Move, Note, Op, Scope, StepContext, Undo, blame
+
+_SCOPES: tuple[Scope, ...] = ("frame", "episode", "window", "batch")
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One transform, bound to its input."""
+
+    context: StepContext
+    section: str
+    before: Schema
+    after: Schema
+    ops: Sequence[Op]
+    undos: Sequence[Undo] = ()
+    notes: Sequence[Note] = ()
+
+    @property
+    def label(self) -> str:
+        return self.context.label
+
+    @cached_property
+    def scope(self) -> Scope:
+        return max((op.scope for op in self.ops), key=_SCOPES.index, default="frame")
+
+    @property
+    def is_random(self) -> bool:
+        return any(op.is_random for op in self.ops)
+
+    @property
+    def can_be_stored(self) -> bool:
+        return not self.is_random and self.scope in ("episode", "frame")
+
+    @property
+    def inverse(self) -> Literal["exact", "bounded", "none"]:
+        if not self.undos:
+            return "none"
+        return "bounded" if any(np.any(undo.bound) for undo in self.undos) else "exact"
+
+    @cached_property
+    def trace_keys(self) -> dict[str, str]:
+        """The scratch fields that the inverse reads, each with its name outside this step."""
+        read = {key for undo in self.undos for keys in undo.op.flows.values() for key in keys}
+        written = [key for op in self.ops for key in op.flows if key.startswith(SCRATCH_PREFIX)]
+        return {key: f"{SCRATCH_PREFIX}{self.label}: {key[1:]}" for key in written if key in read}
+
+    def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
+        earlier = episode.columns
+        for op in self.ops:
+            if on_robot and isinstance(op, Keep):
+                continue
+            result = op.run(episode, self.context)
+            if result is None:
+                return None
+            episode = result
+        columns = {
+            self.trace_keys.get(key, key): column
+            for key, column in episode.columns.items()
+            if key in self.after or key in self.trace_keys or (key in earlier and key.startswith(SCRATCH_PREFIX))
+        }
+        return episode.with_columns(columns, self.after)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What `Recipe.plan` returns. `schema` is the output, and `warnings` is what the user should know."""
+
+    input: Schema
+    steps: Sequence[Step] = ()
+
+    @property
+    def schema(self) -> Schema:
+        return self.steps[-1].after if self.steps else self.input
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.notes(about_storage=True)
+
+    def notes(self, *, about_storage: bool) -> list[str]:
+        notes = ((step, note) for step in self.steps for note in step.notes)
+        return [f"{step.label}: {note.text}" for step, note in notes if about_storage or not note.about_storage]
+
+    def __repr__(self) -> str:
+        return f"<Plan of {', '.join(step.label for step in self.steps) or 'no steps'}>"
+
+    def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
+        """The episode with lazy output columns, or None if a step drops it."""
+        for step in self.steps:
+            result = step.run(episode, on_robot=on_robot)
+            if result is None:
+                return None
+            episode = result
+        return episode
+
+    def storable_prefix(self) -> Plan:
+        """The steps before the first that is random, or that needs a window or a batch."""
+        count = next((i for i, step in enumerate(self.steps) if not step.can_be_stored), len(self.steps))
+        return Plan(self.input, self.steps[:count])
+
+    @cached_property
+    def trace_keys(self) -> list[str]:
+        return [key for step in self.steps for key in step.trace_keys.values()]
+
+    @cached_property
+    def lineage(self) -> Mapping[str, Lineage]:
+        """Where each output that some step names comes from."""
+        known: dict[str, Lineage] = {}
+        for step in self.steps:
+            for op in step.ops if step.section != "fields" else ():
+                flowed = {}
+                for key, reads in op.flows.items():
+                    sources = [known.get(read) or Lineage(frozenset([read]), None, step.label) for read in reads]
+                    computed_by = sources[0].computed_by if isinstance(op, Move) else step.label
+                    inputs = frozenset(key for source in sources for key in source.inputs)
+                    flowed[key] = Lineage(inputs, computed_by, step.label)
+                known.update(flowed)
+        return {key: lineage for key, lineage in known.items() if key in self.schema}
+
+
+@dataclass(frozen=True)
+class Lineage:
+    inputs: frozenset[str]
+    computed_by: str | None
+    """The last step that changed its values, if any did."""
+    named_by: str
+
+
+StateOf = Callable[[Listed, Plan], Any]
+
+
+def make_plan(listed: Iterable[Listed], schema: Schema, state_of: StateOf) -> Plan:
+    """`state_of` gives a fitted step's state, and is shown the plan of the steps before it."""
+    plan = Plan(schema)
+    names: list[str] = []
+    for entry in listed:
+        transform = entry.transform
+        with blame(entry.label):
+            if isinstance(transform, FittedTransform) and transform.needs_data:
+                transform = transform.with_state(state_of(entry, plan))
+            names += [transform.step_name] * (entry.section == "transforms")
+            context = StepContext(entry.label, f"{transform.step_name}/{names.count(transform.step_name)}")
+            step = _bind(transform, context, entry.section, plan.schema)
+        with located(step=entry.label):
+            _check_order(step, plan)
+        plan = Plan(schema, (*plan.steps, step))
+    return plan
+
+
+def _bind(transform: Transform, context: StepContext, section: str, before: Schema) -> Step:
+    parts = list(transform.bind(before))
+    ops = [part for part in parts if isinstance(part, Op)]
+    after, available = before, set(before)
+    for op in ops:
+        after.match(key for keys in op.flows.values() for key in keys if key not in available)
+        after = op.reshape(after)
+        available = {*after, *op.flows, *(key for key in available if key.startswith(SCRATCH_PREFIX))}
+    undos = [part for part in parts if isinstance(part, Undo)]
+    return Step(context, section, before, after, ops, undos, [part for part in parts if isinstance(part, Note)])
+
+
+def _check_order(step: Step, earlier: Plan) -> None:
+    if step.section == "prepare" and not step.can_be_stored:
+        raise UsageError("`prepare` takes no step that is random or needs a window or batch. Move it to `transforms`.")
+    for other in earlier.steps:
+        too_late = (step.scope == "episode" and not other.can_be_stored) or (
+            step.scope == "window" and other.scope == "batch"
+        )
+        if too_late:
+            raise UsageError(f"it needs the frames of a whole episode, so move it before {other.label}.")

@@ -1,0 +1,196 @@
+"""The recipe: an ordered list of transforms, with its fitted state."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from types import MappingProxyType
+from typing import Any
+
+from refold.data.dataset import Dataset
+from refold.data.errors import UsageError, listing, located, suggest, warn
+from refold.data.fingerprint import fingerprint
+from refold.data.schema import Schema
+from refold.data.storage import Location, PathLike
+from refold.recipe.apply import Server
+from refold.recipe.files import read_recipe
+from refold.recipe.fit import fit_steps, stored_state
+from refold.recipe.invert import invert_outputs
+from refold.recipe.plan import Plan, make_plan
+from refold.recipe.steps import Fit, Listed, list_steps, parse_steps
+from refold.recipe.trace import Trace
+from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
+from refold.transforms.declare import Declare, FieldSpec
+from refold.transforms.options import parse_options
+
+RECIPE_VERSION = 1
+DEFAULT_TARGETS = ("action", "action/*")
+_SECTIONS = ("version", "fields", "targets", "prepare", "transforms", "fitted")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recipe:
+    """Immutable, and safe to share between threads. Make one with `load` or `from_dict`.
+
+    >>> recipe = Recipe.from_dict({"transforms": [{"resize": {"size": [224, 224]}}]})
+    >>> recipe
+    <Recipe: resize>
+    """
+
+    fields: Mapping[str, FieldSpec] = dataclasses.field(default_factory=dict)
+    prepare: tuple[Transform, ...] = ()
+    transforms: tuple[Transform, ...] = ()
+    targets: tuple[str, ...] = DEFAULT_TARGETS
+    fits: Mapping[str, Fit] = dataclasses.field(default_factory=dict)
+    """By source. A recipe that was fitted to one dataset has one."""
+
+    def __post_init__(self) -> None:
+        for name in ("fields", "fits"):
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Recipe:
+        """Read a YAML or JSON file."""
+        file = Location.of(path)
+        data = read_recipe(file)
+        with located(file=file):
+            if data is None:
+                raise UsageError("the recipe is empty. Add steps under `transforms:`.")
+            return cls.from_dict(data)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any] | Sequence[Any]) -> Recipe:
+        """Take what a recipe file holds. A bare list is the steps of `transforms`."""
+        if isinstance(data, list | tuple):
+            data = {"transforms": data}
+        if not isinstance(data, Mapping):
+            raise UsageError("a recipe is a mapping with the sections `fields`, `prepare` and `transforms`.")
+        given = {name: value for name, value in data.items() if value is not None}
+        if given.get("version", RECIPE_VERSION) != RECIPE_VERSION:
+            raise UsageError(f"the recipe has version {given['version']!r}, which needs a newer refold. Upgrade it.")
+        for name in data:
+            if name not in _SECTIONS:
+                hint = "Steps go in a list under `transforms:`." if name in TRANSFORMS else suggest(name, _SECTIONS)
+                raise UsageError(f"a recipe has no section {name!r}. {hint}")
+        targets = given.get("targets", DEFAULT_TARGETS)
+        targets = [targets] if isinstance(targets, str) else targets
+        if not isinstance(targets, list | tuple) or not all(isinstance(target, str) for target in targets):
+            raise UsageError("'targets' must be a list of keys.")
+        if not isinstance(given.get("fitted", {}), Mapping):
+            raise UsageError("the section 'fitted' is damaged. Remove it and fit again.")
+        with located(step="fields"):
+            fields = parse_options(Declare, {"fields": given["fields"]}).fields if "fields" in given else {}
+        return cls(
+            fields,
+            parse_steps("prepare", given.get("prepare", ())),
+            parse_steps("transforms", given.get("transforms", ())),
+            tuple(targets),
+            {source: Fit.from_dict(copy.deepcopy(data)) for source, data in given.get("fitted", {}).items()},
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data that `from_dict` takes."""
+        sections = {
+            "version": RECIPE_VERSION,
+            "fields": {key: spec.model_dump(mode="json") for key, spec in self.fields.items()},
+            "targets": None if self.targets == DEFAULT_TARGETS else list(self.targets),
+            "prepare": [step.to_dict() for step in self.prepare],
+            "transforms": [step.to_dict() for step in self.transforms],
+            "fitted": {source: copy.deepcopy(fitted.to_dict()) for source, fitted in self.fits.items()},
+        }
+        return {name: value for name, value in sections.items() if value or (name == "targets" and value == [])}
+
+    def save(self, path: PathLike) -> None:
+        """Write the recipe and its fitted state as JSON."""
+        Location.of(path).write(json.dumps(self.to_dict(), indent=1).encode() + b"\n")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (dict(self.fields), self.prepare, self.transforms, self.targets, dict(self.fits))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        names = listing(step.step_name for step in (*self.prepare, *self.transforms)) or "no steps"
+        return f"<Recipe: {names}{', fitted' if self.fits else ''}>"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for recipes that do the same, in any process."""
+        states = {source: fitted.states for source, fitted in self.fits.items() if fitted.states}
+        return fingerprint([[(step.section, step.chain) for step in self.steps], self.targets, states])
+
+    @cached_property
+    def steps(self) -> Sequence[Listed]:
+        declared = [Declare(fields=dict(self.fields))] if self.fields else []
+        return list_steps({"fields": declared, "prepare": self.prepare, "transforms": self.transforms})
+
+    @property
+    def needs_fitting(self) -> bool:
+        steps = (*self.prepare, *self.transforms)
+        return not self.fits and any(isinstance(step, FittedTransform) and step.needs_data for step in steps)
+
+    def plan(self, schema: Schema, source: str | None = None) -> Plan:
+        """Check the recipe against a dataset's schema, and work out the output. No data is read."""
+        plan = self.plan_quietly(schema, source)
+        for warning in plan.warnings:
+            warn(warning)
+        return plan
+
+    def plan_quietly(self, schema: Schema, source: str | None = None) -> Plan:
+        return make_plan(self.steps, schema, partial(stored_state, self._fit_for(source)))
+
+    def fit(self, dataset: Dataset) -> Recipe:
+        """A copy that has learnt its state from `dataset`, using the `train` split where there is one."""
+        return dataclasses.replace(self, fits={dataset.reader.name: fit_steps(self.steps, dataset)})
+
+    def apply(
+        self,
+        observation: Mapping[str, Any],
+        training: bool = False,
+        seed: int | None = None,
+        source: str | None = None,
+    ) -> tuple[dict[str, Any], Trace]:
+        """Run `transforms` on one frame. Returns the model's inputs, and the trace that `invert` needs."""
+        return self._server(source).apply([observation], training, seed, batched=False)
+
+    def apply_batch(
+        self,
+        observations: Sequence[Mapping[str, Any]],
+        training: bool = False,
+        seed: int | None = None,
+        source: str | None = None,
+    ) -> tuple[dict[str, Any], Trace]:
+        """`apply` on several frames, collated: arrays stack, varying lengths are padded, strings stay lists."""
+        return self._server(source).apply(list(observations), training, seed, batched=True)
+
+    def invert(self, outputs: Mapping[str, Any], trace: Trace) -> dict[str, Any]:
+        """Run backwards on any of the output keys, of any count or horizon."""
+        if not isinstance(trace, Trace):
+            raise UsageError("`invert` takes the trace that `apply` returned beside the inputs.")
+        if trace.fingerprint != self.fingerprint:
+            raise UsageError("this trace comes from another recipe, or another fit. Use the recipe that made it.")
+        return invert_outputs(self._server(trace.source).plan(trace.schema), outputs, trace)
+
+    def _fit_for(self, source: str | None) -> Fit | None:
+        if source is None and len(self.fits) > 1:
+            raise UsageError(f"the recipe has state for {listing(self.fits)}. Say which with `source=`.")
+        if source is not None and self.fits and source not in self.fits:
+            raise UsageError(f"the recipe has no state for the source {source!r}. {suggest(source, self.fits)}")
+        return next(iter(self.fits.values()), None) if source is None else self.fits.get(source)
+
+    @cached_property
+    def _server(self) -> Callable[[str | None], Server]:
+        @functools.cache
+        def server(source: str | None) -> Server:
+            return Server(self.steps, self.fields, self.targets, self._fit_for(source), self.fingerprint, source)
+
+        return server

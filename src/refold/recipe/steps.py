@@ -1,0 +1,84 @@
+"""A recipe's steps before they have met a schema, and their fitted state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from refold.data.errors import UsageError, located
+from refold.data.fingerprint import fingerprint
+from refold.data.schema import Schema
+from refold.transforms.base import TRANSFORMS, Transform
+from refold.transforms.options import parse_options
+
+
+class Listed(NamedTuple):
+    """A transform at its place in a recipe."""
+
+    transform: Transform
+    section: str
+    """`fields`, `prepare` or `transforms`."""
+    label: str
+    chain: str
+    """A fingerprint of this step and all before it. Fitted state is valid for one chain only."""
+
+
+class Fit(NamedTuple):
+    """What a recipe learnt from one source."""
+
+    schema: Schema
+    """The input of `transforms`, which is what a robot must provide."""
+    states: Mapping[str, Mapping[str, Any]]
+    """By chain: the step's `name` and its `state`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": self.schema.to_dict(), "states": dict(self.states)}
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Fit:
+        try:
+            states = {chain: {"name": s["name"], "state": s["state"]} for chain, s in data["states"].items()}
+            return cls(Schema.from_dict(data["schema"]), states)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise UsageError(f"the section 'fitted' is damaged ({error!r}). Remove it and fit again.") from None
+
+
+def _label(section: str, number: int, name: object = None) -> str:
+    return f"{'prepare ' * (section == 'prepare')}step {number}" + (f" ({name})" if name else "")
+
+
+def parse_steps(section: str, given: Any) -> tuple[Transform, ...]:
+    if not isinstance(given, list | tuple):
+        raise UsageError(f"{section!r} must be a list of steps, each on a line that starts with '- '.")
+    return tuple(_parse_step(section, number, step) for number, step in enumerate(given, 1))
+
+
+def _parse_step(section: str, number: int, step: Any) -> Transform:
+    if isinstance(step, Transform):
+        return step
+    with located(step=_label(section, number)):
+        if isinstance(step, str) and ":" in step:
+            raise UsageError(f"{step!r} lacks a space after its colon. Write it like `resize: {{size: [256, 256]}}`.")
+        step = {step: None} if isinstance(step, str) else step
+        if not isinstance(step, Mapping) or len(step) != 1:
+            raise UsageError(
+                "a step is one name with its options below or beside it, like `resize: {size: [256, 256]}`. "
+                "Check the indentation."
+            )
+        ((name, options),) = step.items()
+        cls = TRANSFORMS[str(name)]
+    if isinstance(options, str | list | tuple) and "keys" in cls.model_fields:
+        options = {"keys": options}
+    with located(step=_label(section, number, name)):
+        return parse_options(cls, {} if options is None else options)
+
+
+def list_steps(sections: Mapping[str, Sequence[Transform]]) -> list[Listed]:
+    listed = []
+    chain = ""
+    for section, transforms in sections.items():
+        for number, transform in enumerate(transforms, 1):
+            chain = fingerprint([chain, transform.identity()])
+            label = "fields" if section == "fields" else _label(section, number, transform.step_name)
+            listed.append(Listed(transform, section, label, chain))
+    return listed

@@ -1,0 +1,326 @@
+"""The few operations that every transform is made of.
+
+A transform's `bind` looks at a schema and yields these. Running one reads no data: it only rewires an
+episode's columns, so work is done for exactly the keys and frames that someone later asks for.
+"""
+
+from __future__ import annotations
+
+import traceback
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from refold.data.column import Column, Reading
+from refold.data.dataset import Dataset
+from refold.data.episode import Episode
+from refold.data.errors import RefoldError, UsageError, located
+from refold.data.field import SCRATCH_PREFIX, Field, Shape, describe_shape, shape_fits
+from refold.data.schema import Schema
+from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve
+
+Scope = Literal["episode", "frame", "window", "batch"]
+
+
+class StepContext(NamedTuple):
+    label: str
+    """Such as `step 2 (resize)`."""
+    random_name: str = ""
+    """Keys the step's draws. Adding a step of another name does not change it."""
+    checks_output: bool = True
+
+
+class Op(ABC):
+    scope: Scope = "frame"
+    """How much of the data it must see at once."""
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    @property
+    def flows(self) -> Mapping[str, Sequence[str]]:
+        """Each key that it writes, with the keys that it reads for it."""
+        return {}
+
+    def reshape(self, schema: Schema) -> Schema:
+        return schema
+
+    def check(self, dataset: Dataset) -> None:  # noqa: B027
+        """Refuse a dataset that the options do not fit, for reasons that its schema does not show."""
+
+    @abstractmethod
+    def run(self, episode: Episode, context: StepContext) -> Episode | None:
+        """None drops the episode. What an absent column would feed is absent too."""
+
+
+@dataclass(frozen=True)
+class Undo:
+    """An operation of the inverse. A step's run in reverse order, and may read its `scratch` fields.
+
+    `bound` is the most that a value in range changes on a round trip: 0 for an exact inverse, infinity where
+    no number can be given, as for a resampled image.
+    """
+
+    op: Op
+    bound: float | Array = 0.0
+
+
+@dataclass(frozen=True)
+class Note:
+    """A warning for the user. `about_storage` keeps it from `apply`, where nothing is stored."""
+
+    text: str
+    about_storage: bool = False
+
+
+Part = Op | Undo | Note
+
+
+def scratch(name: str, shape: Shape = (), dtype: str = "float64") -> Field:
+    """A field that only its own step sees. If the step's inverse reads it, it travels in the trace."""
+    return Field(SCRATCH_PREFIX + name, dtype=dtype, shape=shape)
+
+
+@dataclass(frozen=True)
+class Compute(Op):
+    """Write `field` as `function(*reads)`, frame by frame. The function must not edit its arguments.
+
+    `takes` says what the function is given:
+
+    - `elements`: one element of each field at a time;
+    - `lazy`: the same, but a picture may be a `Lazy`, whose shape is known without decoding it;
+    - `arrays`: arrays with any leading axes, or none, that broadcast against each other;
+    - `columns`: the values of all the frames that are being read, in whichever form they are.
+
+    With `draws`, a random generator comes first (None in evaluation mode). It is the same for one sample,
+    one step and one `draws`.
+    """
+
+    field: Field
+    reads: Sequence[Field]
+    function: Callable[..., Any]
+    _: KW_ONLY
+    takes: Literal["elements", "lazy", "arrays", "columns"] = "elements"
+    draws: str | None = None
+    scope: Scope = "frame"
+
+    @property
+    def is_random(self) -> bool:
+        return self.draws is not None
+
+    @property
+    def flows(self) -> Mapping[str, Sequence[str]]:
+        return {self.field.key: [field.key for field in self.reads]}
+
+    def reshape(self, schema: Schema) -> Schema:
+        return schema if self.field.key.startswith(SCRATCH_PREFIX) else schema.with_fields([self.field])
+
+    def run(self, episode: Episode, context: StepContext) -> Episode:
+        columns = dict(episode.columns)
+        if all(field.key in columns for field in self.reads):
+            columns[self.field.key] = _Computed(self, [columns[field.key] for field in self.reads], context)
+        else:
+            columns.pop(self.field.key, None)
+        return episode.with_columns(columns)
+
+
+@dataclass(frozen=True)
+class Move(Op):
+    """Give columns other keys or descriptions without reading them, all at once.
+
+    `moves` pairs the key that a column has with the field that it becomes. The old key stays, unless it is
+    in `drop`.
+    """
+
+    moves: Sequence[tuple[str, Field]] = ()
+    drop: Sequence[str] = ()
+
+    @property
+    def flows(self) -> Mapping[str, Sequence[str]]:
+        return {field.key: [key] for key, field in self.moves}
+
+    def reshape(self, schema: Schema) -> Schema:
+        moved = [field for _, field in self.moves]
+        schema = schema.with_fields(moved).without(set(self.drop) - {field.key for field in moved})
+        return schema.with_fields(_without_dangling_links(schema))
+
+    def run(self, episode: Episode, context: StepContext) -> Episode:
+        gone = {*self.drop, *(field.key for _, field in self.moves)}
+        columns = {key: column for key, column in episode.columns.items() if key not in gone}
+        columns.update((field.key, episode.columns[key]) for key, field in self.moves if key in episode.columns)
+        return episode.with_columns(columns)
+
+
+def _without_dangling_links(schema: Schema) -> Iterable[Field]:
+    # When a camera is dropped, the first picture left on its grid takes over.
+    heirs: dict[str | None, str] = {}
+    for field in schema.values():
+        if field.is_picture:
+            heirs.setdefault(field.camera, field.key)
+    for field in schema.values():
+        if field.camera is not None and field.camera not in schema:
+            heir = heirs.get(field.camera)
+            field = field.replace(camera=None if heir == field.key else heir)
+        yield field.replace(rows=None) if field.rows is not None and field.rows not in schema else field
+
+
+@dataclass(frozen=True)
+class Keep(Op):
+    """Choose what stays of an episode. `function` returns True, False, or the numbers of the frames to keep.
+
+    It runs on datasets only, never on the robot.
+    """
+
+    function: Callable[[Episode], bool | Frames]
+    _: KW_ONLY
+    check_dataset: Callable[[Dataset], None] | None = None
+    scope: Scope = "episode"
+
+    def check(self, dataset: Dataset) -> None:
+        if self.check_dataset:
+            self.check_dataset(dataset)
+
+    def run(self, episode: Episode, context: StepContext) -> Episode | None:
+        with blame(context.label):
+            kept = self.function(episode)
+        if np.ndim(kept) == 0:
+            return episode if kept else None
+        frames = np.arange(len(episode))[kept]
+        return episode if np.array_equal(frames, np.arange(len(episode))) else episode.take(frames)
+
+
+@dataclass(frozen=True)
+class AcrossFrames(Op):
+    """Write `field` with a column whose frames depend on other frames of the episode."""
+
+    field: Field
+    reads: Sequence[Field]
+    column: Callable[[Episode], Column]
+    _: KW_ONLY
+    scope: Scope = "episode"
+
+    @property
+    def flows(self) -> Mapping[str, Sequence[str]]:
+        return {self.field.key: [field.key for field in self.reads]}
+
+    def reshape(self, schema: Schema) -> Schema:
+        return schema.with_fields([self.field])
+
+    def run(self, episode: Episode, context: StepContext) -> Episode:
+        columns = dict(episode.columns)
+        if all(field.key in columns for field in self.reads):
+            with blame(context.label, field=self.field.key):
+                columns[self.field.key] = self.column(episode)
+        else:
+            columns.pop(self.field.key, None)
+        return episode.with_columns(columns)
+
+
+class blame(located):
+    """Name the step in any error. One that is not refold's own also says which line raised it."""
+
+    def __init__(self, step: str, **place: Any) -> None:
+        super().__init__(step=step, **place)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: Any) -> None:
+        if isinstance(error, Exception) and not isinstance(error, RefoldError | OSError | MemoryError | Warning):
+            line = traceback.extract_tb(trace)[-1]
+            message = f"{type(error).__name__}: {error} (raised at {line.filename}:{line.lineno})"
+            raise UsageError(message, **self.place) from error
+        super().__exit__(kind, error, trace)
+
+
+class _Computed(Column):
+    def __init__(self, op: Compute, inputs: Sequence[Column], context: StepContext) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.context = context
+        self.is_constant = not op.is_random and all(column.is_constant for column in inputs)
+        self.frame_bytes = max([op.field.nominal_bytes, *(column.frame_bytes for column in inputs)])
+        self._is_scratch = op.field.key.startswith(SCRATCH_PREFIX)
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        if self.is_constant and len(frames) > 1:
+            first = reading.get(self, frames[:1])
+            return np.broadcast_to(first, (len(frames), *first.shape[1:]))
+        op = self.op
+        inputs = [reading.get(column, frames) for column in self.inputs]
+        named = op.reads[0] if self._is_scratch and op.reads else op.field
+        with blame(self.context.label, field=named.key.removeprefix(SCRATCH_PREFIX)):
+            if op.takes == "columns":
+                return np.asarray(op.function(*inputs))
+            if op.takes == "arrays" and not op.is_random:
+                arrays = [dense(values, field) for values, field in zip(inputs, op.reads, strict=True)]
+                if all(array is not None for array in arrays):
+                    return self._whole([array for array in arrays if array is not None])
+            return self._one_by_one(inputs, frames, reading)
+
+    def _whole(self, arrays: Sequence[Array]) -> Array:
+        leads = [len(lead_shape(array, field)) for array, field in zip(arrays, self.op.reads, strict=True)]
+        rank = max(leads)
+        # Frames come first, so a value without time axes gets them after its frames.
+        aligned = [
+            _read_only(array.reshape(array.shape[:lead] + (1,) * (rank - lead) + array.shape[lead:]))
+            for array, lead in zip(arrays, leads, strict=True)
+        ]
+        result = np.asarray(self.op.function(*aligned))
+        self._check(result.shape[rank:], result.dtype)
+        return result
+
+    def _one_by_one(self, inputs: Sequence[Array], frames: Frames, reading: Reading) -> Array:
+        op = self.op
+        leads = [lead_shape(values, field) for values, field in zip(inputs, op.reads, strict=True)]
+        lead = max(leads, key=len, default=(len(frames),))
+        flat = [elements(values, field) for values, field in zip(inputs, op.reads, strict=True)]
+        count = int(np.prod(lead))
+        results: list[Any] = []
+        for position in range(count):
+            frame = int(frames[position * len(frames) // count])
+            arguments = [values[position * len(values) // count] for values in flat]
+            if any(argument is None for argument in arguments):
+                results.append(None)
+                continue
+            with located(frame=frame if self.context.checks_output else None):
+                if op.takes != "lazy":
+                    arguments = [_read_only(resolve(argument)) for argument in arguments]
+                if op.is_random:
+                    arguments.insert(0, self._generator(frame, reading))
+                results.append(self._element(op.function(*arguments)))
+        return box(results, lead)
+
+    def _generator(self, frame: int, reading: Reading) -> np.random.Generator | None:
+        if reading.sample_seed is None:
+            return None
+        name = zlib.crc32(f"{self.context.random_name}/{self.op.draws}".encode(errors="surrogateescape"))
+        return np.random.default_rng([name, *reading.sample_seed(frame)])
+
+    def _element(self, result: Any) -> Any:
+        if isinstance(result, Lazy) or result is None or self._is_scratch or not self.op.field.is_numeric:
+            return result
+        # Python's numbers and lists have no dtype of their own to contradict the field's.
+        has_dtype = isinstance(result, np.ndarray | np.generic)
+        array = np.asarray(result, None if has_dtype else self.op.field.dtype)
+        self._check(array.shape, array.dtype)
+        return array
+
+    def _check(self, shape: Shape, dtype: np.dtype[Any]) -> None:
+        field = self.op.field
+        if not self.context.checks_output or self._is_scratch or not field.is_numeric:
+            return
+        if dtype != field.dtype or not shape_fits(shape, field.shape):
+            raise UsageError(
+                f"the step returned {dtype} {describe_shape(shape)}, but planned {field.dtype} "
+                f"{describe_shape(field.shape)}. Convert the result, or declare the field as it is."
+            )
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.flags.writeable and not is_boxed(value):
+        value = value.view()
+        value.flags.writeable = False
+    return value
