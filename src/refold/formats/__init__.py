@@ -1,0 +1,1 @@
+"""Storage formats. Each registers a `Format`, and none knows about recipes."""

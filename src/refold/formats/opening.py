@@ -1,0 +1,40 @@
+"""Find out which format a path holds, and open it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refold.data.dataset import Dataset
+from refold.data.errors import MetadataError, UsageError, listing, suggest
+from refold.data.storage import Location, PathLike
+from refold.formats.base import FORMATS
+from refold.formats.provenance import WORK_FOLDER, Provenance
+
+
+def open(path: PathLike | Location, split: str | None = None, **options: Any) -> Dataset:
+    """Open a dataset lazily. `split` is a name or an expression such as `train[:90%]`; None means all of them.
+
+    Further options go to the format's reader.
+    """
+    location = Location.of(path)
+    if not location.exists():
+        siblings = location.parent.folders()
+        hint = suggest(location.name, siblings) if 0 < len(siblings) < 1000 else ""
+        raise UsageError(f"there is nothing at {location}. {hint if hint.startswith('Did') else 'Check the path.'}")
+    formats = (FORMATS[name]() for name in FORMATS)
+    found = next((candidate for candidate in formats if candidate.recognises(location)), None)
+    if found is None:
+        raise _not_a_dataset(location)
+    reader = found.reader(location, **options)
+    provenance = Provenance.read(reader.folder)
+    if provenance is None or provenance.manifest not in reader.files:
+        return Dataset(reader, split)
+    return Dataset(reader, split, provenance.with_meanings(reader.schema), provenance.history)
+
+
+def _not_a_dataset(location: Location) -> Exception:
+    inner = location.folders()
+    if WORK_FOLDER in inner or any((location / name / WORK_FOLDER).is_folder() for name in inner):
+        return MetadataError("this is an unfinished rewrite. Run the same command again to finish it.", file=location)
+    hint = f"It holds the folders {listing(inner)}: point to one dataset." if inner else "Point to a dataset's folder."
+    return UsageError(f"{location} is not a dataset in a known format ({listing(FORMATS)}). {hint}")

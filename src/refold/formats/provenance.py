@@ -1,0 +1,73 @@
+"""`refold.json`: what a rewrite applied, kept beside the data and never inside the format's own files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from refold.data.errors import MetadataError
+from refold.data.schema import Schema
+from refold.data.storage import Location
+
+PROVENANCE_FILE = "refold.json"
+PROVENANCE_VERSION = 1
+WORK_FOLDER = ".refold"
+
+# What a field means, as opposed to how it is stored. Formats have no place for these.
+_MEANING = (
+    "kind",
+    "camera",
+    "rows",
+    "origin",
+    "unit",
+    "channels_first",
+    "channels_flipped",
+    "fill",
+    "fill_side",
+)
+
+
+class Provenance(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    version: int = PROVENANCE_VERSION
+    job: str
+    """A fingerprint of the source, the recipe and the options."""
+    history: list[dict[str, Any]]
+    """One entry per rewrite, oldest first: its `recipe`, how many steps were `applied`, and its `source`."""
+    output: dict[str, Any]
+    """The schema that was written."""
+    summary: dict[str, Any]
+    manifest: str
+    patterns: list[str]
+
+    @classmethod
+    def read(cls, folder: Location) -> Provenance | None:
+        file = folder / PROVENANCE_FILE
+        if not file.exists():
+            return None
+        data = file.read_json()
+        if isinstance(data, Mapping) and isinstance(data.get("version"), int) and data["version"] > PROVENANCE_VERSION:
+            raise MetadataError(f"it has version {data['version']}, which needs a newer refold. Upgrade it.", file=file)
+        try:
+            provenance = cls.model_validate(data)
+            Schema.from_dict(provenance.output)
+        except (ValidationError, KeyError, TypeError, AttributeError):
+            raise MetadataError(
+                "it is damaged, or was not written by refold. Restore or remove it.", file=file
+            ) from None
+        return provenance
+
+    def with_meanings(self, stored: Schema) -> Schema:
+        """The schema as the format gives it, with what the rewrite knew about each field."""
+        written = Schema.from_dict(self.output)
+        meant = []
+        for key, field in stored.items():
+            known = written.get(key)
+            if known and len(known.shape) == len(field.shape) and known.is_numeric == field.is_numeric:
+                meaning = {name: getattr(known, name) for name in _MEANING}
+                meaning.update((link, None) for link in ("camera", "rows") if meaning[link] not in stored)
+                meant.append(field.replace(names=field.names or known.names, **meaning))
+        return Schema(stored.with_fields(meant).values(), stored.fps or written.fps)

@@ -1,0 +1,31 @@
+"""RLDS: a TFDS dataset whose records are episodes. Neither TensorFlow nor TFDS is used."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refold.data.dataset import Reader
+from refold.data.errors import UsageError, listing
+from refold.data.storage import Location
+from refold.formats.base import FORMATS, Format, Writer
+from refold.formats.rlds.folders import holds_rlds
+
+
+class Rlds(Format):
+    def recognises(self, location: Location) -> bool:
+        return holds_rlds(location)
+
+    def reader(self, location: Location, **options: Any) -> Reader:
+        from refold.formats.rlds.reader import RldsReader
+
+        if options:
+            raise UsageError(f"RLDS has no options, but got {listing(options)}.")
+        return RldsReader(location)
+
+    def writer(self) -> type[Writer]:
+        from refold.formats.rlds.writer import RldsWriter
+
+        return RldsWriter
+
+
+FORMATS.add("rlds", Rlds)

@@ -1,0 +1,166 @@
+"""Write RLDS as TFRecord shards, one for each task."""
+
+from __future__ import annotations
+
+import glob
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, BinaryIO
+
+from refold.data.episode import Episode
+from refold.data.errors import UsageError, listing, located
+from refold.data.values import Frames
+from refold.formats.base import Finished, Output, Sink, Spread, Task, Writer, Written
+from refold.formats.provenance import PROVENANCE_FILE
+from refold.formats.rlds.declare import build_tree
+from refold.formats.rlds.decode import RecordColumn
+from refold.formats.rlds.encode import Pieces, encode_frames, join
+from refold.formats.rlds.example import Feature, serialize_example
+from refold.formats.rlds.folders import FEATURES_FILE, INFO_FILE, VERSION
+from refold.formats.rlds.info import DEFAULT_TEMPLATE, shard_name, split_entry
+from refold.formats.rlds.layout import Leaf, leaves_of
+from refold.formats.rlds.tfrecord import write_record
+
+_STALE_STATISTICS = "dataset_statistics*.json"
+_DATA_FILES = ("*.tfrecord*", "*.array_record*", "*.riegeli*", "*.parquet*", "*.labels.txt")
+
+
+class RldsWriter(Writer):
+    manifest = INFO_FILE
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
+        source = output.source.reader.native.get("rlds", {})
+        self._info = dict(source.get("info") or _new_info(output))
+        if set(output.schema) != set(output.source.schema):
+            self._info.pop("supervisedKeys", None)
+        self._tree = build_tree(output.schema, source.get("features"))
+        self._leaves = leaves_of(self._tree)
+        if renamed := set(output.schema) - {leaf.key for leaf in self._leaves}:
+            raise UsageError(f"RLDS would not give {listing(sorted(renamed))} back under that name. Rename it.")
+        if all(field.per_episode for field in output.schema.values()):
+            raise UsageError("RLDS needs at least one field with a value per frame. Keep one.")
+        self._shard_names = self._name_shards()
+        self._labels = {
+            leaf.labels_file: "".join(f"{name}\n" for name in names).encode(errors="surrogateescape")
+            for leaf in self._leaves
+            if "classLabel" in leaf.node and (names := output.schema[leaf.key].names)
+        }
+        self._side_files, self.notes = self._choose_side_files()
+        names = (INFO_FILE, FEATURES_FILE, *self._labels, *self._side_files)
+        self.patterns = [f"{glob.escape(self._info['name'])}-*.tfrecord-*", *map(glob.escape, names)]
+
+    def _name_shards(self) -> list[str]:
+        counts, seen = Counter(task.span.split for task in self.output.tasks), Counter[str]()
+        names = []
+        for split in (task.span.split for task in self.output.tasks):
+            names.append(
+                shard_name(DEFAULT_TEMPLATE, self._info["name"], split, "tfrecord", seen[split], counts[split])
+            )
+            seen[split] += 1
+        return names
+
+    def _choose_side_files(self) -> tuple[list[str], list[str]]:
+        """Files such as a licence or `metadata.json` come along. Cached statistics do only if they stay true."""
+        reader = self.output.source.reader
+        if reader.format != "rlds":
+            return [], []
+        shards = {name for shards in reader.shards.values() for shard in shards for name in shard.files}
+        others = [
+            name
+            for name in reader.files
+            if name not in shards
+            and name not in (INFO_FILE, FEATURES_FILE, PROVENANCE_FILE)
+            and not name.startswith(".")
+            and not any(fnmatchcase(name, pattern) for pattern in _DATA_FILES)
+        ]
+        stale = [name for name in others if fnmatchcase(name, _STALE_STATISTICS) and not self.output.is_copy]
+        notes = [f"{name} is left out, since its statistics describe the source." for name in stale]
+        return [name for name in others if name not in stale], notes
+
+    @contextmanager
+    def open(self, task: Task, spread: Spread) -> Iterator[Sink]:
+        name = self._shard_names[task.number]
+        with (self.output.folder / name).create() as file:
+            yield _Shard(name, file, self._leaves, spread)
+
+    def finish(self, written: Sequence[Written]) -> Finished:
+        folder = self.output.folder
+        by_split: dict[str, list[Written]] = {}
+        for task, shard in zip(self.output.tasks, written, strict=True):
+            by_split.setdefault(task.span.split, []).append(shard)
+        # TFDS cannot read a split without episodes, and old TFDS then cannot read `all` either.
+        by_split = {split: shards for split, shards in by_split.items() if any(s.facts["episodes"] for s in shards)}
+        splits = [
+            split_entry(split, [s.facts["episodes"] for s in shards], sum(s.facts["bytes"] for s in shards))
+            for split, shards in by_split.items()
+        ]
+        for name, content in self._labels.items():
+            (folder / name).write(content)
+        for name in self._side_files:
+            (self.output.source.reader.folder / name).copy_to(folder / name)
+        (folder / FEATURES_FILE).write_json(self._tree)
+        info = {**self._info, "fileFormat": "tfrecord", "splits": splits}
+        shard_files = [name for shards in by_split.values() for shard in shards for name in shard.files]
+        manifest = json.dumps(info, indent=2, sort_keys=True).encode() + b"\n"
+        return Finished(manifest, [FEATURES_FILE, *self._labels, *self._side_files, *shard_files])
+
+
+def _new_info(output: Output) -> dict[str, Any]:
+    """A name that TFDS accepts. In `NAME/X.Y.Z` it is the folder's, so that `tfds.builder` finds it."""
+    folder = output.folder.resolve()
+    versioned = VERSION.fullmatch(folder.name)
+    name = re.sub(r"[^a-z0-9]+", "_", (folder.parent.name if versioned else output.source.reader.name).lower())
+    name = name.strip("_") if name[:1].isalpha() else f"dataset_{name.strip('_')}"
+    return {"name": name, "version": folder.name if versioned else "1.0.0"}
+
+
+class _Shard(Sink):
+    def __init__(self, name: str, file: BinaryIO, leaves: Sequence[Leaf], spread: Spread) -> None:
+        self._name = name
+        self._file = file
+        self._leaves = leaves
+        self._spread = spread
+        self._facts = {"episodes": 0, "bytes": 0}
+
+    def add(self, episode: Episode) -> None:
+        # Keys that features.json does not declare come along untouched.
+        features: dict[str, Feature] = dict(episode.native.get("rlds", {}))
+        for leaf, lists in self._encode(episode):
+            features.update((leaf.record_key + suffix, feature) for suffix, feature in lists.items())
+        self._facts["bytes"] += write_record(self._file, serialize_example(features))
+        self._facts["episodes"] += 1
+
+    def close(self) -> Written:
+        return Written([self._name], self._facts)
+
+    def _encode(self, episode: Episode) -> Iterator[tuple[Leaf, Mapping[str, Feature]]]:
+        changed = []
+        for leaf in self._leaves:
+            column, field = episode.columns[leaf.key], episode.schema[leaf.key]
+            if isinstance(column, RecordColumn) and column.storage == leaf.storage and field.quality is None:
+                yield leaf, column.features
+            elif leaf.in_steps:
+                changed.append(leaf)
+            elif (value := episode.read_once(leaf.key))[0] is not None or not leaf.is_optional:
+                with located(field=leaf.key):
+                    yield leaf, join([encode_frames(value, field, leaf)], leaf)
+        for group in episode.groups(leaf.key for leaf in changed):
+            leaves = [leaf for leaf in changed if leaf.key in group]
+            chunks = self._spread(partial(_encode_chunk, episode, leaves), episode.chunks(group))
+            for position, leaf in enumerate(leaves):
+                yield leaf, join((chunk[position] for chunk in chunks), leaf)
+
+
+def _encode_chunk(episode: Episode, leaves: Sequence[Leaf], frames: Frames) -> list[Pieces]:
+    values = episode.read((leaf.key for leaf in leaves), frames)
+    encoded = []
+    for leaf in leaves:
+        with located(field=leaf.key):
+            encoded.append(encode_frames(values.pop(leaf.key), episode.schema[leaf.key], leaf))
+    return encoded
