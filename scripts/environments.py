@@ -1,0 +1,77 @@
+"""The environments that conformance tests and benchmarks run other tools in, cached outside the checkout.
+
+They live in $REFOLD_CACHE, by default ~/.cache/refold. Each is rebuilt when its definition changes.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+ROOT = Path(__file__).resolve().parents[1]
+CACHE = Path(os.environ.get("REFOLD_CACHE") or Path.home() / ".cache" / "refold")
+OFFLINE = ROOT / "scripts" / "offline"
+UV = Path(sys.executable).with_name("uv")
+
+TFDS = {
+    # What trainers still pin.
+    "4.9.2": (
+        "3.10",
+        "tensorflow-cpu==2.13.0 tensorflow-datasets==4.9.2 tensorflow-metadata==1.13.1 protobuf<4 "
+        "array-record<0.5 scikit-image<0.23 numpy==1.24.3 pillow",
+    ),
+    "4.9.10": ("3.12", "tensorflow-cpu tensorflow-datasets==4.9.10 importlib-resources pillow"),
+}
+
+
+def find_python(version):
+    """An interpreter of pyenv's, whose shims hide all but one. Otherwise uv finds or fetches the version."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    return str(max(pyenv.glob(f"versions/{version}.*/bin/python"), default=version))
+
+
+@contextmanager
+def cached(name, definition):
+    """Yield a folder, and whether it is still to be built. It counts as built once the block ends well."""
+    folder = CACHE / f"{name}-{hashlib.sha256(repr(definition).encode()).hexdigest()[:8]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        ready = (folder / ".ready").exists()
+        if not ready:
+            shutil.rmtree(folder, ignore_errors=True)
+        yield folder, not ready
+        (folder / ".ready").touch()
+
+
+def make_venv(folder, version, *requirements):
+    """Returns its Python."""
+    python = Path(folder) / "bin" / "python"
+    subprocess.run([UV, "venv", "--quiet", "--no-project", "--python", find_python(version), folder], check=True)
+    subprocess.run(
+        [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", python, *requirements], check=True
+    )
+    return python
+
+
+def tfds_python(release):
+    version, requirements = TFDS[release]
+    with cached(f"tfds-{release}", TFDS[release]) as (folder, is_new):
+        if is_new:
+            make_venv(folder, version, *requirements.split())
+    return folder / "bin" / "python"
+
+
+def run_offline(*command, env=None):
+    """Run with loopback only, and return what it printed."""
+    quiet = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+    done = subprocess.run(
+        [OFFLINE, *map(str, command)], env={**os.environ, **quiet, **(env or {})}, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-4000:]}")
+    return done.stdout

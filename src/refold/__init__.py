@@ -1,0 +1,67 @@
+"""One recipe for robot-learning data: rewrite a dataset, feed training, run on the robot, and run backwards.
+
+The names below, and `refold.testing`, are the public surface. Each is imported when it is first used, so that
+the command starts quickly.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from refold._version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from refold.data.dataset import Dataset as Dataset
+    from refold.data.episode import Episode as Episode
+    from refold.data.errors import DataError as DataError
+    from refold.data.errors import RefoldError as RefoldError
+    from refold.data.errors import RefoldWarning as RefoldWarning
+    from refold.data.errors import UsageError as UsageError
+    from refold.data.field import Field as Field
+    from refold.data.schema import Schema as Schema
+    from refold.formats.opening import open as open
+    from refold.plugins import register as register
+    from refold.recipe.recipe import Recipe as Recipe
+    from refold.rewriting.rewrite import rewrite as rewrite
+    from refold.transforms.base import FieldTransform as FieldTransform
+    from refold.transforms.base import FittedTransform as FittedTransform
+    from refold.transforms.base import Transform as Transform
+    from refold.transforms.ops import Compute as Compute
+    from refold.transforms.ops import Keep as Keep
+    from refold.transforms.ops import Undo as Undo
+
+_MODULES = {
+    "Compute": "transforms.ops",
+    "DataError": "data.errors",
+    "Dataset": "data.dataset",
+    "Episode": "data.episode",
+    "Field": "data.field",
+    "FieldTransform": "transforms.base",
+    "FittedTransform": "transforms.base",
+    "Keep": "transforms.ops",
+    "Recipe": "recipe.recipe",
+    "RefoldError": "data.errors",
+    "RefoldWarning": "data.errors",
+    "Schema": "data.schema",
+    "Transform": "transforms.base",
+    "Undo": "transforms.ops",
+    "UsageError": "data.errors",
+    "open": "formats.opening",
+    "register": "plugins",
+    "rewrite": "rewriting.rewrite",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name == "testing":
+            return importlib.import_module("refold.testing")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'refold' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"refold.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*_MODULES, "testing", "__version__"]

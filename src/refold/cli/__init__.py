@@ -1,0 +1,66 @@
+"""The `refold` command. Each module parses and prints for one command, and imports the rest when it runs."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from refold._version import __version__
+from refold.cli import demo, inspect, mod, run, transforms
+from refold.cli.printing import complain
+from refold.data.errors import DataError, RefoldError, RefoldWarning
+
+app = typer.Typer(
+    help="One recipe for robot-learning data: rewrite a dataset, feed training, run on the robot.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (demo.demo, inspect.inspect, run.run, mod.mod, transforms.transforms):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"refold {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 for success, 1 for bad data or a failing disk, and 2 for a bad call or recipe."""
+    # The workers are ours. A pool of BLAS threads would only slow the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", RefoldWarning)
+        warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+        try:
+            app(arguments, prog_name="refold")
+        except RefoldError as error:
+            can_skip = "episode" in error.place and type(error) is DataError
+            rewriting = {"run", "mod"} & set((sys.argv[1:] if arguments is None else arguments)[:1])
+            complain("error", f"{error}{' --skip-bad leaves such episodes out.' if can_skip and rewriting else ''}")
+            sys.exit(1 if isinstance(error, DataError) else 2)
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            remedy = " Make room and run the same command again: finished work is kept." if full else ""
+            complain(
+                "error",
+                f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.{remedy}",
+            )
+            sys.exit(1)

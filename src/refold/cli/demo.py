@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from refold.cli import shared
+from refold.cli.printing import counted, say
+
+
+def demo(
+    folder: Annotated[str, typer.Argument(metavar="[FOLDER]", help="Where to put it.")] = "refold-demo",
+) -> None:
+    """Make a small dataset, rewrite it, and say what to try next."""
+    from refold.data.storage import Location
+    from refold.demo import write_demo
+    from refold.formats import opening
+    from refold.recipe.recipe import Recipe
+    from refold.rewriting.job import Job
+
+    root = Location.of(folder)
+    source, recipe_file, dest = root / "reach", root / "recipe.yaml", root / "reach_small"
+    write_demo(source, recipe_file)
+    dataset = opening.open(source)
+    say(f"Made {source}: {counted(len(dataset), 'episode')} of a simulated arm, as RLDS.\n")
+    say(f"Its recipe is {recipe_file}:\n\n{recipe_file.read().decode(errors='replace')}")
+    job = Job.of(dataset, dest, Recipe.load(recipe_file.path), None)
+    job.announce(allow_loss=False)
+    shared.run_and_report(job, None, overwrite=True)
+    here, small, other = (shlex.quote(str(place)) for place in (source, dest, root / "reach_png"))
+    say(
+        "\nTry next:\n"
+        f"  refold inspect {small}\n"
+        f"  refold run {here} {other} -t 'encode: {{format: png}}' --dry-run\n"
+        "  refold transforms resize"
+    )

@@ -1,0 +1,59 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from refold.cli import shared
+
+
+def mod(
+    dataset: Annotated[str, typer.Option(metavar="NAME", help="NAME[/CONFIG][:VERSION], as TFDS takes it.")],
+    target_dir: Annotated[
+        str,
+        typer.Option("--target_dir", "--target-dir", metavar="FOLDER", help="Gets NAME[/CONFIG]/VERSION."),
+    ],
+    mods: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B",
+            help="In order: resize_and_jpeg_encode, filter_success, flip_image_channels, "
+            "flip_wrist_image_channels, a recipe file, or a transform's name.",
+        ),
+    ],
+    data_dir: Annotated[
+        str,
+        typer.Option("--data_dir", "--data-dir", metavar="FOLDER", envvar="TFDS_DATA_DIR", help="Holds NAME."),
+    ] = "~/tensorflow_datasets",
+    n_workers: Annotated[
+        int | None,
+        typer.Option("--n_workers", "--n-workers", metavar="N", min=1, help="Threads, at most one a core."),
+    ] = None,
+    max_episodes_in_memory: Annotated[
+        int | None,
+        typer.Option(
+            "--max_episodes_in_memory",
+            "--max-episodes-in-memory",
+            metavar="N",
+            min=1,
+            help="Default: one a thread.",
+        ),
+    ] = None,
+    plugins: shared.Plugins = None,
+    dry_run: shared.DryRun = False,
+    overwrite: shared.Overwrite = False,
+    skip_bad: shared.SkipBad = False,
+) -> None:
+    """Do what rlds_dataset_mod does, with its flags."""
+    from refold.data.storage import Location
+    from refold.rewriting.local import usable_cores
+    from refold.rewriting.mods import copy_default_config, mod_job
+
+    shared.load_plugins(plugins)
+    names = [name.strip() for name in mods.split(",") if name.strip()]
+    source, target = Location.of(data_dir), Location.of(target_dir)
+    job = mod_job(dataset, source, target, names, skip_bad)
+    workers = min(n_workers or usable_cores(), usable_cores())
+    shared.run_and_report(job, workers, overwrite, dry_run, max_episodes_in_memory)
+    if not dry_run:
+        copy_default_config(dataset, source, target)

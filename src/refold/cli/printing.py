@@ -1,0 +1,62 @@
+"""Plain text for the terminal. Whatever comes from data is printed as text, never as markup or escape codes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from refold.data.schema import Schema
+
+
+def printable(text: str, keep: str = "") -> str:
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str = "", stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(
+        printable(text, keep="\n").encode(encoding, "backslashreplace").decode(encoding),
+        file=stream,
+        flush=True,
+    )
+
+
+def complain(level: str, text: str) -> None:
+    say(f"{level}: {text}", sys.stderr)
+
+
+def say_table(rows: Iterable[Sequence[str]]) -> None:
+    """Indented, with aligned columns. No cell is cut or wrapped, so a key can always be copied."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def say_schema(schema: Schema) -> None:
+    from refold.data.field import describe_shape
+
+    rows = [("KEY", "KIND", "DTYPE", "SHAPE", "STORED AS", "CAMERA")]
+    for key, field in schema.items():
+        shape = describe_shape(field.window + field.shape)
+        rows.append((key, field.kind, field.dtype, shape, field.encoding or "", field.camera or ""))
+    used = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    say_table(zip(*used, strict=True))
+
+
+def size_text(count: float) -> str:
+    unit = min(4, (len(str(int(count))) - 1) // 3)
+    return f"{count / 1000**unit:.{min(unit, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[unit]}"
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

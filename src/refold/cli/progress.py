@@ -1,0 +1,53 @@
+"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from refold.cli.printing import duration_text, say
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class _Pace:
+    """The rate of this run alone, so that resumed work does not flatter it."""
+
+    def __init__(self) -> None:
+        self._start: tuple[float, int] | None = None
+
+    def describe(self, done: int, total: int) -> str:
+        now = time.monotonic()
+        began, done_before = self._start = self._start or (now, done)
+        text = f"{done:,}/{total:,} episodes"
+        if done == done_before or now == began:
+            return text
+        rate = (done - done_before) / (now - began)
+        return f"{text}, {rate:,.1f}/s, {duration_text((total - done) / rate)} left"
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[[int, int], None]]:
+    pace = _Pace()
+    if not sys.stderr.isatty():
+        last_line = time.monotonic()
+
+        def log(done: int, total: int) -> None:
+            nonlocal last_line
+            text = pace.describe(done, total)
+            if done == total or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                say(text, sys.stderr)
+
+        yield log
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"))
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total, description=pace.describe(done, total))

@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from refold.cli import shared
+
+
+class Engine(str, Enum):
+    local = "local"
+
+
+def run(
+    source: shared.Source,
+    dest: shared.Dest,
+    recipe: shared.RecipeFile = None,
+    steps: shared.Steps = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="The output's format. Default: the source's.")
+    ] = None,
+    split: shared.Split = None,
+    read_options: shared.ReadOptions = None,
+    workers: shared.Workers = None,
+    engine: Annotated[Engine, typer.Option(help="What runs the tasks.")] = Engine.local,
+    plugins: shared.Plugins = None,
+    dry_run: shared.DryRun = False,
+    overwrite: shared.Overwrite = False,
+    skip_bad: shared.SkipBad = False,
+    allow_loss: Annotated[
+        bool, typer.Option("--allow-loss", help="Go on if the format cannot hold everything.")
+    ] = False,
+) -> None:
+    """Rewrite a dataset with a recipe.
+
+    With no recipe it copies. If it is interrupted, the same command resumes.
+    """
+    from refold.data.storage import Location
+    from refold.rewriting.job import Job
+
+    shared.load_plugins(plugins)
+    built = shared.build_recipe(recipe, steps)
+    job = Job.of(shared.open_source(source, split, read_options), Location.of(dest), built, to, skip_bad=skip_bad)
+    job.announce(allow_loss)
+    shared.run_and_report(job, workers, overwrite, dry_run)

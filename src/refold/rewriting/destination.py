@@ -1,0 +1,199 @@
+"""The output folder, from claiming it to committing it. It is consistent wherever the process dies.
+
+While a rewrite runs, `.refold/` holds a lock, the claim that says whose files these are, and one marker for
+each finished task. The format's manifest is written last, so a partial output never opens as a dataset.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from typing import Any
+
+from refold.data.errors import MetadataError, UsageError, listing, warn
+from refold.data.fingerprint import fingerprint
+from refold.data.storage import UNFINISHED_SUFFIX, Location
+from refold.formats.base import Finished, Task
+from refold.formats.provenance import PROVENANCE_FILE, WORK_FOLDER, Provenance
+from refold.rewriting.job import Job, Outcome
+from refold.rewriting.tasks import source_fingerprint
+
+_DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+class Destination:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._folder = job.folder
+        self._work = job.folder / WORK_FOLDER
+        self._claim_file = self._work / "claim.json"
+        self._markers = self._work / "tasks"
+        self._owner = fingerprint([job.identity, str(job.dataset.reader.folder.resolve())])
+        self._job_id = fingerprint([job.identity, job.code, source_fingerprint(job.dataset)])
+
+    @contextmanager
+    def claim(self, overwrite: bool) -> Iterator[Provenance | None]:
+        """Hold the folder. Yields the record of this very job if it has finished before."""
+        if self._folder.exists() and not self._folder.is_folder():
+            raise UsageError(f"the destination {self._folder} is a file. Name a folder.")
+        existed = self._folder.exists()
+        self._look()  # Before the lock is made, so that a stranger's folder is not touched at all.
+        with (self._work / "lock").lock() as locked:
+            if not locked:
+                raise UsageError(f"another refold is writing to {self._folder}. Wait for it, or stop it.")
+            claimed = False
+            try:
+                finished = self._take_over(overwrite)
+                claimed = finished is None
+                yield finished
+            except BaseException:
+                if claimed and not self._markers.files():
+                    self.abandon()
+                raise
+            finally:
+                if not self._claim_file.exists():
+                    (self._work / "lock").remove()
+                    (self._work if existed else self._folder).prune()
+
+    def _look(self) -> tuple[dict[str, Any] | None, Provenance | None]:
+        """The claim and the record that the folder holds. A folder with neither must be empty."""
+        try:
+            claim = self._claim_file.read_json() if self._claim_file.exists() else None
+            record = Provenance.read(self._folder)
+        except MetadataError:
+            claim, record = None, None
+        if claim is None and record is None and self._folder.is_folder():
+            names = [*self._folder.files(), *self._folder.folders()]
+            if others := [name for name in names if name not in (WORK_FOLDER, *_DESKTOP_LITTER)]:
+                # A run that has only just begun may have claimed the folder since we looked.
+                if self._claim_file.exists() and isinstance(self._claim_file.read_json(), dict):
+                    return self._claim_file.read_json(), None
+                raise UsageError(
+                    f"the destination {self._folder} holds files that refold did not write ({listing(others, 4)}). "
+                    "Choose a new or empty folder. --overwrite replaces only an earlier refold output."
+                )
+        return claim, record
+
+    def _take_over(self, overwrite: bool) -> Provenance | None:
+        claim, record = self._look()
+        finished = record is not None and (self._folder / record.manifest).exists()
+        if claim and claim["owner"] == self._owner and not finished:
+            return None
+        if record and not overwrite:
+            objection = self._objection_to(record)
+            if objection is None:
+                self._tidy()
+                return record
+            raise UsageError(f"the destination {self._folder} {objection}. Pass --overwrite, or choose another.")
+        if claim and not overwrite:
+            raise UsageError(
+                f"the destination {self._folder} holds the unfinished output of another job. "
+                "Run that job's command to finish it, pass --overwrite, or choose another folder."
+            )
+        if record:
+            self._clear(record.manifest, record.patterns)
+        elif claim:
+            self._clear(claim["manifest"], claim["patterns"])
+        if kept := list(self._data_files()):
+            warn(f"{listing(kept, 4)} in {self._folder} did not come from refold, and stays.")
+        self._write_claim(self._owner, self._job.writer.manifest, self._job.writer.patterns)
+        return None
+
+    def _objection_to(self, record: Provenance) -> str | None:
+        if record.job != self._job_id:
+            return "holds the output of another job"
+        written = (self._folder / PROVENANCE_FILE).info()
+        if written and any(info.modified > written.modified for info in self._job.dataset.reader.files.values()):
+            return "holds an output that is older than its source"
+        size = sum(size for name, size in self._data_files().items() if _matches(name, record.patterns))
+        return None if size == record.summary["bytes_after"] else "holds an output whose files have changed since"
+
+    def _write_claim(self, owner: str | None, manifest: str, patterns: Sequence[str]) -> None:
+        self._claim_file.write_json({"owner": owner, "manifest": manifest, "patterns": list(patterns)})
+
+    def _data_files(self) -> dict[str, int]:
+        return {
+            name: info.size
+            for name, info in self._folder.files(deep=True).items()
+            if not name.startswith(f"{WORK_FOLDER}/") and name not in (PROVENANCE_FILE, *_DESKTOP_LITTER)
+        }
+
+    def _clear(self, manifest: str, patterns: Sequence[str]) -> None:
+        # The manifest goes first, which also makes room on a full disk for the ownerless claim.
+        (self._folder / manifest).remove()
+        if not self._claim_file.exists():
+            self._write_claim(None, manifest, patterns)
+        self._remove_markers()
+        self._remove(name for name in self._data_files() if _matches(name, patterns))
+        self._remove([PROVENANCE_FILE, PROVENANCE_FILE + UNFINISHED_SUFFIX])
+
+    def _remove(self, names: Iterable[str]) -> None:
+        folders = set()
+        for name in list(names):
+            (self._folder / name).remove()
+            folders.update(name.split("/")[:-1][:1])
+        for name in folders:
+            (self._folder / name).prune()
+
+    def _remove_markers(self) -> None:
+        for name in self._markers.files():
+            (self._markers / name).remove()
+
+    def _tidy(self) -> None:
+        self._remove_markers()
+        for name in self._work.files(deep=True):
+            if name not in ("lock", self._claim_file.name):
+                (self._work / name).remove()
+        self._claim_file.remove()
+
+    def abandon(self) -> None:
+        """Remove all that this job wrote, where none of it is worth resuming."""
+        self._clear(self._job.writer.manifest, self._job.writer.patterns)
+        self._tidy()
+
+    def _marker(self, task: Task) -> Location:
+        return self._markers / f"{task.number}.json"
+
+    def finished_outcome(self, task: Task) -> Outcome | None:
+        """What an earlier run of this task left, if it still holds. Otherwise its marker is withdrawn."""
+        marker = self._marker(task)
+        if not marker.exists():
+            return None
+        try:
+            data = marker.read_json()
+            outcome = Outcome(**data["outcome"])
+            sizes = {name: info.size for name in outcome.files if (info := (self._folder / name).info())}
+            allowed = self._job.skip_bad or not outcome.skipped
+            if data["stamp"] == self._job.stamp(task) and sizes == outcome.files and allowed:
+                return outcome
+        except (MetadataError, KeyError, TypeError):
+            pass
+        marker.remove()
+        return None
+
+    def mark(self, task: Task, outcome: Outcome) -> None:
+        self._marker(task).write_json({"stamp": self._job.stamp(task), "outcome": dataclasses.asdict(outcome)})
+
+    def commit(self, finished: Finished, history: list[dict[str, Any]], summary: dict[str, Any]) -> Provenance:
+        writer, wanted = self._job.writer, set(finished.files)
+        ours = {name: size for name, size in self._data_files().items() if _matches(name, writer.patterns)}
+        self._remove(name for name in ours if name not in wanted)
+        size = len(finished.manifest) + sum(size for name, size in ours.items() if name in wanted)
+        record = Provenance(
+            job=self._job_id,
+            history=history,
+            output=self._job.plan.schema.portable().to_dict(),
+            summary={**summary, "bytes_after": size},
+            manifest=writer.manifest,
+            patterns=list(writer.patterns),
+        )
+        (self._folder / PROVENANCE_FILE).write_json(record.model_dump())
+        (self._folder / writer.manifest).write(finished.manifest)
+        self._tidy()
+        return record
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name.removesuffix(UNFINISHED_SUFFIX), pattern) for pattern in patterns)

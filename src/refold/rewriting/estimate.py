@@ -1,0 +1,53 @@
+"""Estimate a rewrite's size and time by doing a little of it in a temporary folder."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import random
+import tempfile
+import time
+from itertools import accumulate
+from typing import NamedTuple
+
+from refold.data.splits import Span
+from refold.data.storage import Location
+from refold.rewriting.job import Alone, Job
+from refold.rewriting.local import usable_cores
+
+_MOST_EPISODES = 40
+_FEWEST_EPISODES = 4
+_BUDGET_SECONDS = 2
+
+
+class Estimate(NamedTuple):
+    sampled: int
+    kept: int
+    bytes_before: int
+    bytes_after: int
+    seconds: float
+    workers: int
+
+
+def estimate(job: Job, workers: int | None) -> Estimate:
+    total, workers = len(job.dataset), workers or usable_cores()
+    spans = [task.span for task in job.tasks]
+    starts = [0, *accumulate(span.stop - span.start for span in spans)]
+    kept, written, seconds = 0, 0, []
+    with tempfile.TemporaryDirectory(prefix="refold-") as scratch:
+        trial = dataclasses.replace(job, folder=Location.of(scratch))
+        for position in random.Random(0).sample(range(total), min(total, _MOST_EPISODES)):
+            number = bisect.bisect_right(starts, position) - 1
+            index = spans[number].start + position - starts[number]
+            task = job.tasks[number]._replace(span=Span(spans[number].split, index, index + 1))
+            began = time.perf_counter()
+            outcome = trial.run(task, Alone())
+            seconds.append(time.perf_counter() - began)
+            kept, written = kept + outcome.kept, written + sum(outcome.files.values())
+            if len(seconds) >= _FEWEST_EPISODES and sum(seconds) > _BUDGET_SECONDS:
+                break
+    scale = total / max(1, len(seconds))
+    warm = seconds[1:] or seconds or [0]  # The first also pays for loading the codecs.
+    duration = sum(warm) / len(warm) * total / min(workers, usable_cores())
+    before = sum(task.size for task in job.tasks)
+    return Estimate(len(seconds), round(kept * scale), before, round(written * scale), duration, workers)

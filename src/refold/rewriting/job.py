@@ -1,0 +1,186 @@
+"""One rewrite, checked and ready to run, and the body of its tasks. Every engine runs this same body."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from refold._version import __version__
+from refold.data.dataset import Dataset
+from refold.data.errors import DataError, MetadataError, UsageError, located, suggest, warn
+from refold.data.fingerprint import fingerprint
+from refold.data.storage import Location
+from refold.formats.base import FORMATS, Output, Sink, Task, Writer, Written
+from refold.recipe.plan import Plan
+from refold.recipe.recipe import Recipe
+from refold.rewriting.tasks import plan_tasks
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Alone:
+    """What a task may ask of the engine that runs it, answered as by a single worker."""
+
+    def spread(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        return [function(item) for item in items]
+
+    def check(self) -> None:
+        """Raises once the run is to stop, after another task's error or Ctrl-C."""
+
+    def count_episode(self) -> None:
+        pass
+
+
+@dataclass
+class Outcome:
+    """What one task did."""
+
+    files: dict[str, int] = field(default_factory=dict)
+    """With their sizes."""
+    facts: Any = None
+    kept: int = 0
+    frames: int = 0
+    skipped: list[str] = field(default_factory=list)
+
+    @property
+    def written(self) -> Written:
+        return Written(list(self.files), self.facts)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Making one checks everything that can be checked without reading or writing data."""
+
+    dataset: Dataset
+    folder: Location
+    plan: Plan
+    """The steps that are applied."""
+    format: str
+    record: Mapping[str, Any]
+    """This rewrite's entry in the history, less what describes the source."""
+    code: str = ""
+    """A fingerprint of the user's own transforms, which the recipe names but does not hold."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    skip_bad: bool = False
+    left_for_loader: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, dataset: Dataset, folder: Location, recipe: Recipe, to: str | None, **rest: Any) -> Job:
+        refuse_overlap(dataset, folder)
+        recipe, whole = fitted_plan(recipe, dataset)
+        plan = whole.storable_prefix()
+        for step in plan.steps:
+            with located(step=step.label):
+                for op in step.ops:
+                    op.check(dataset)
+        record = {"recipe": recipe.to_dict(), "applied": len(plan.steps)}
+        left = tuple(step.label for step in whole.steps[len(plan.steps) :])
+        code = fingerprint([_source_code(type(step.transform)) for step in recipe.steps])
+        return cls(dataset, folder, plan, to or dataset.reader.format, record, code, left_for_loader=left, **rest)
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        return plan_tasks(self.dataset)
+
+    @cached_property
+    def writer(self) -> Writer:
+        writer_class = FORMATS[self.format]().writer()
+        for name in self.options:
+            if name not in writer_class.OPTIONS:
+                raise UsageError(
+                    f"the format {self.format} has no option {name!r}. {suggest(name, writer_class.OPTIONS)}"
+                )
+        whole = Dataset(self.dataset.reader).spans == self.dataset.spans
+        is_copy = whole and all(step.section == "fields" for step in self.plan.steps)
+        return writer_class(Output(self.dataset, self.plan.schema, self.folder, self.tasks, self.options, is_copy))
+
+    def announce(self, allow_loss: bool, about_storage: bool = True) -> None:
+        """Say what the user should know before any work starts, and stop if data would be lost unasked."""
+        losses = self.writer.losses
+        if losses and not allow_loss:
+            items = "".join(f"\n  - {loss}" for loss in losses)
+            raise UsageError(
+                f"{self.format} cannot hold all of this dataset:{items}\nDrop these, or pass --allow-loss."
+            )
+        for note in (
+            *self.plan.notes(about_storage=about_storage),
+            *(f"lost: {loss}" for loss in losses),
+            *self.writer.notes,
+        ):
+            warn(note)
+        if not self.skip_bad:
+            self.dataset.check_files()
+
+    @cached_property
+    def identity(self) -> str:
+        """What is asked for, whatever the content of the source's data files."""
+        asked = [
+            self.record,
+            self.format,
+            dict(self.options),
+            self.dataset.spans,
+            self.dataset.schema.to_dict(),
+        ]
+        return fingerprint(asked)
+
+    def stamp(self, task: Task) -> str:
+        """Everything that a task's bytes depend on. Its marker counts only while this is the same."""
+        inputs = [self.dataset.reader.files.get(name) for name in task.files]
+        return fingerprint([self.identity, self.code, __version__, task, len(self.tasks), inputs])
+
+    def run(self, task: Task, worker: Alone) -> Outcome:
+        outcome = Outcome()
+        with self.writer.open(task, worker.spread) as sink:
+            for index in range(task.span.start, task.span.stop):
+                worker.check()
+                try:
+                    self._rewrite_episode(task.span.split, index, sink, outcome)
+                except DataError as error:
+                    if not self.skip_bad or isinstance(error, MetadataError):
+                        raise
+                    # By name alone, so that the record does not depend on where the source lies.
+                    error.place["file"] = getattr(error.place.get("file"), "name", None)
+                    outcome.skipped.append(str(error))
+                worker.count_episode()
+            names, outcome.facts = sink.close()
+        outcome.files = {name: info.size for name in names if (info := (self.folder / name).info())}
+        return outcome
+
+    def _rewrite_episode(self, split: str, index: int, sink: Sink, outcome: Outcome) -> None:
+        source = self.dataset.episode(split, index)
+        with located(**source.place):
+            episode = self.plan.run(source)
+            if episode is not None:
+                sink.add(episode)
+                outcome.kept += 1
+                outcome.frames += len(episode)
+
+
+def fitted_plan(recipe: Recipe, dataset: Dataset) -> tuple[Recipe, Plan]:
+    recipe = recipe.fit(dataset) if recipe.needs_fitting else recipe
+    return recipe, recipe.plan_quietly(dataset.schema)
+
+
+def refuse_overlap(dataset: Dataset, dest: Location) -> None:
+    reader = dataset.reader
+    for source in (reader.location, reader.folder) if reader.location.is_folder() else (reader.location,):
+        inside, above = source.contains(dest), dest.contains(source)
+        if inside or above:
+            relation = "is" if inside and above else "lies inside" if inside else "contains"
+            raise UsageError(
+                f"the destination {dest} {relation} the source {source}, which is never written to. "
+                "Choose a folder beside it."
+            )
+
+
+def _source_code(cls: type) -> str:
+    if cls.__module__.startswith("refold."):
+        return ""
+    try:
+        return inspect.getsource(cls)
+    except (OSError, TypeError):  # Typed at a prompt.
+        return ""

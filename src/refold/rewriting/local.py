@@ -1,0 +1,110 @@
+"""The local engine: threads, since the codecs release the GIL. It only schedules."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from refold.rewriting.job import Alone
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Stopped(Exception):
+    """Unwinds a task once another has failed."""
+
+
+class Crew(Alone):
+    """Workers take whole tasks. One that finds none left helps the others with their frames."""
+
+    def __init__(self, workers: int, on_episode: Callable[[], None]) -> None:
+        self._on_episode = on_episode
+        self._workers = workers
+        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="refold")
+        self._lock = threading.Lock()
+        self._idle = 0
+        self._stopping = threading.Event()
+
+    def run(self, function: Callable[[T], None], tasks: Sequence[T], at_once: int | None = None) -> None:
+        """Raise the first task's error, once every worker has stopped. `at_once` caps the tasks under way."""
+        pending = iter(enumerate(tasks))
+        errors: dict[int, BaseException] = {}
+
+        def work() -> None:
+            while not self._stopping.is_set():
+                with self._lock:
+                    position, task = next(pending, (-1, None))
+                    if task is None:
+                        self._idle += 1
+                        return
+                try:
+                    function(task)
+                except _Stopped:
+                    return
+                except BaseException as error:
+                    errors[position] = error
+                    self._stopping.set()
+
+        takers = min(self._workers, at_once or self._workers)
+        self._idle = self._workers - takers
+        with self._pool:
+            try:
+                for worker in [self._pool.submit(work) for _ in range(takers)]:
+                    worker.result()
+            finally:
+                self._stopping.set()
+        if errors:
+            raise errors[min(errors)]
+
+    def count_episode(self) -> None:
+        with self._lock:
+            self._on_episode()
+
+    def check(self) -> None:
+        if self._stopping.is_set():
+            raise _Stopped
+
+    def spread(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        results: list[Any] = [None] * len(items)
+        pending = iter(range(len(items)))
+        errors: dict[int, BaseException] = {}
+        helpers: list[Future[None]] = []
+
+        def do_next() -> bool:
+            with self._lock:
+                position = None if errors else next(pending, None)
+            if position is not None:
+                try:
+                    self.check()
+                    results[position] = function(items[position])
+                except BaseException as error:
+                    errors[position] = error
+            return position is not None
+
+        def assist() -> None:
+            while do_next():
+                pass
+            with self._lock:
+                self._idle += 1
+
+        more = True
+        while more:
+            with self._lock:
+                free = 0 if self._stopping.is_set() else min(self._idle, len(items) - 1 - len(helpers))
+                self._idle -= max(0, free)
+            helpers += [self._pool.submit(assist) for _ in range(free)]
+            more = do_next()
+        for helper in helpers:
+            helper.result()
+        if errors:
+            # Items start in order, so this is the error that a single worker would have met.
+            raise errors[min(errors)]
+        return results

@@ -1,0 +1,115 @@
+"""Rewrite a dataset with a recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refold.data.dataset import Dataset
+from refold.data.errors import DataError, UsageError, warn
+from refold.data.storage import Location, PathLike
+from refold.formats import opening
+from refold.formats.base import Task
+from refold.formats.provenance import Provenance
+from refold.recipe.recipe import Recipe
+from refold.rewriting.destination import Destination
+from refold.rewriting.job import Job, Outcome
+from refold.rewriting.local import Crew, usable_cores
+from refold.rewriting.summary import Summary, describe_changes
+
+Progress = Callable[[int, int], None]
+
+
+def rewrite(
+    dataset: Dataset | PathLike,
+    dest: PathLike,
+    recipe: Recipe | None = None,
+    workers: int | None = None,
+    *,
+    to: str | None = None,
+    overwrite: bool = False,
+    skip_bad: bool = False,
+    allow_loss: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Summary:
+    """Write `dataset` into the folder `dest`, changed by `recipe`. With none it copies.
+
+    If it is interrupted, the same call resumes, and gives the same bytes for any number of `workers`.
+    `progress(done, total)` is called with counts of source episodes, first with what an earlier run had done.
+    `to` names the output format, by default the source's, and further options go to its writer.
+    """
+    dataset = dataset if isinstance(dataset, Dataset) else opening.open(dataset)
+    if recipe is not None and not isinstance(recipe, Recipe):
+        raise UsageError("`recipe` must be a Recipe. Make one with Recipe.load(path) or Recipe.from_dict(...).")
+    job = Job.of(dataset, Location.of(dest), recipe or Recipe(), to, options=options, skip_bad=skip_bad)
+    job.announce(allow_loss)
+    return run_job(job, workers, overwrite, progress)
+
+
+def run_job(
+    job: Job,
+    workers: int | None,
+    overwrite: bool,
+    progress: Progress | None,
+    episodes_at_once: int | None = None,
+) -> Summary:
+    if workers is not None and workers < 1:
+        raise UsageError(f"the number of workers is {workers}. Choose 1 or more.")
+    total = len(job.dataset)
+    destination = Destination(job)
+    with destination.claim(overwrite) as finished:
+        if finished:
+            return _summary(job, finished, reused=total)
+        outcomes = {task.number: outcome for task in job.tasks if (outcome := destination.finished_outcome(task))}
+        pending = [task for task in job.tasks if task.number not in outcomes]
+        reused = total - sum(task.span.stop - task.span.start for task in pending)
+        counter = iter(range(reused, total + 1))
+
+        def on_episode() -> None:
+            if progress:
+                progress(next(counter), total)
+
+        def run(task: Task) -> None:
+            outcomes[task.number] = job.run(task, crew)
+            destination.mark(task, outcomes[task.number])
+
+        on_episode()
+        crew = Crew(workers or usable_cores(), on_episode)
+        crew.run(run, pending, episodes_at_once)
+        record = _finish(job, destination, [outcomes[task.number] for task in job.tasks])
+    return _summary(job, record, reused)
+
+
+def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome]) -> Provenance:
+    kept = sum(outcome.kept for outcome in outcomes)
+    skipped = [error for outcome in outcomes for error in outcome.skipped]
+    total = len(job.dataset)
+    if not kept:
+        destination.abandon()
+        if skipped and len(skipped) == total:
+            raise DataError(f"all {total} episodes are bad, so nothing was written. The first: {skipped[0]}")
+        if not total:
+            raise DataError("the source holds no episodes, so nothing was written.")
+        choosers = " or ".join(step.label for step in job.plan.steps if step.scope == "episode")
+        raise UsageError(f"it keeps no episodes of the {total}, so nothing was written. Loosen it.", step=choosers)
+    filled = {task.span.split for task, outcome in zip(job.tasks, outcomes, strict=True) if outcome.kept}
+    for split in job.dataset.splits:
+        if split not in filled:
+            warn(f"no episode of the split {split!r} is left, so the output has no such split.")
+    reader = job.dataset.reader
+    source = {"name": reader.name, "format": reader.format, "schema": job.dataset.schema.to_dict()}
+    summary = {
+        "kept": kept,
+        "dropped": total - kept - len(skipped),
+        "skipped": skipped,
+        "frames": sum(outcome.frames for outcome in outcomes),
+        "bytes_before": sum(task.size for task in job.tasks),
+    }
+    history = [*map(dict, job.dataset.history), {**job.record, "source": source}]
+    return destination.commit(job.writer.finish([outcome.written for outcome in outcomes]), history, summary)
+
+
+def _summary(job: Job, record: Provenance, reused: int) -> Summary:
+    changes = dict(describe_changes(job.plan))
+    return Summary(**record.summary, changes=changes, left_for_loader=job.left_for_loader, reused=reused)

@@ -1,0 +1,58 @@
+"""What a rewrite did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from refold.data.field import Field
+from refold.recipe.plan import Plan
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `refold.rewrite` returns."""
+
+    kept: int
+    dropped: int
+    """Episodes that a step left out."""
+    skipped: Sequence[str]
+    """The error of each episode that `skip_bad` left out."""
+    frames: int
+    bytes_before: int
+    bytes_after: int
+    changes: Mapping[str, str]
+    """For each field that was changed, added or removed: how."""
+    left_for_loader: Sequence[str]
+    """The steps that are random, or need a window or a batch, and those after them."""
+    reused: int = 0
+    """Source episodes that an earlier run of the same job had dealt with."""
+
+
+def describe_changes(plan: Plan) -> Iterator[tuple[str, str]]:
+    before, after = plan.input, plan.schema
+    renamed = set()
+    for key, field in after.items():
+        lineage = plan.lineage.get(key)
+        if lineage is None:
+            continue
+        origin = next(iter(lineage.inputs)) if len(lineage.inputs) == 1 else None
+        origin = key if key in lineage.inputs else None if origin in after else origin
+        if origin is None:
+            yield key, f"added: {describe_stored(field)}"
+            continue
+        was, now = describe_stored(before[origin]), describe_stored(field)
+        remarks = [f"renamed from {origin}"] * (origin != key)
+        if was != now:
+            remarks.append(f"{was} -> {now}")
+        elif lineage.computed_by:
+            remarks.append(f"changed by {lineage.computed_by}")
+        renamed.add(origin)
+        if remarks:
+            yield key, ", ".join(remarks)
+    yield from ((key, "removed") for key in before if key not in after and key not in renamed)
+
+
+def describe_stored(field: Field) -> str:
+    quality = "" if field.quality is None else f" q{field.quality}"
+    return f"{field.describe()} {field.encoding or ''}".rstrip() + quality
