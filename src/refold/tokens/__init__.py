@@ -1,0 +1,1 @@
+"""Column codes and tokenizers, as plain functions of arrays."""
