@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from refold._version import __version__
-from refold.cli import demo, inspect, mod, run, transforms
+from refold.cli import demo, inspect, invert, mod, run, transforms
 from refold.cli.printing import complain
 from refold.data.errors import DataError, RefoldError, RefoldWarning
 
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo.demo, inspect.inspect, run.run, mod.mod, transforms.transforms):
+for command in (demo.demo, inspect.inspect, run.run, mod.mod, invert.invert, transforms.transforms):
     app.command()(command)
 
 
@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="refold")
         except RefoldError as error:
             can_skip = "episode" in error.place and type(error) is DataError
-            rewriting = {"run", "mod"} & set((sys.argv[1:] if arguments is None else arguments)[:1])
+            rewriting = {"run", "mod", "invert"} & set((sys.argv[1:] if arguments is None else arguments)[:1])
             complain("error", f"{error}{' --skip-bad leaves such episodes out.' if can_skip and rewriting else ''}")
             sys.exit(1 if isinstance(error, DataError) else 2)
         except OSError as error:

@@ -17,9 +17,7 @@ def run(
     dest: shared.Dest,
     recipe: shared.RecipeFile = None,
     steps: shared.Steps = None,
-    to: Annotated[
-        str | None, typer.Option(metavar="FORMAT", help="The output's format. Default: the source's.")
-    ] = None,
+    to: shared.To = None,
     split: shared.Split = None,
     read_options: shared.ReadOptions = None,
     workers: shared.Workers = None,
@@ -28,9 +26,7 @@ def run(
     dry_run: shared.DryRun = False,
     overwrite: shared.Overwrite = False,
     skip_bad: shared.SkipBad = False,
-    allow_loss: Annotated[
-        bool, typer.Option("--allow-loss", help="Go on if the format cannot hold everything.")
-    ] = False,
+    allow_loss: shared.AllowLoss = False,
 ) -> None:
     """Rewrite a dataset with a recipe.
 

@@ -36,6 +36,8 @@ ReadOptions = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the schemas and an estimate. Write nothing.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier refold output.")]
+To = Annotated[str | None, typer.Option(metavar="FORMAT", help="The output's format. Default: the source's.")]
+AllowLoss = Annotated[bool, typer.Option("--allow-loss", help="Go on if the format cannot hold everything.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave damaged episodes out, and list them.")]
 
 

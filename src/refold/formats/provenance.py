@@ -13,6 +13,7 @@ from refold.data.storage import Location
 
 PROVENANCE_FILE = "refold.json"
 PROVENANCE_VERSION = 1
+TRACE_FILE = "refold.trace.json"
 WORK_FOLDER = ".refold"
 
 # What a field means, as opposed to how it is stored. Formats have no place for these.

@@ -153,8 +153,8 @@ def encode_image(element: Any, field: Field) -> Bytes:
         same_declaration = element.field.encoding == field.encoding
         if same_declaration or sniff_format(element.data) == field.encoding:
             return element.data
-    pixels: Array = np.atleast_3d(resolve(element))
-    pixels = pixels.ravel().reshape(pixels.shape)  # The codecs want plain strides, even on an axis of one.
+    pixels = resolve(element)
+    pixels = pixels.ravel().reshape(*pixels.shape[:2], -1)  # The codecs want plain strides, even on an axis of one.
     if field.encoding == "jpeg":
         import simplejpeg
 

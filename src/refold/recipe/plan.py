@@ -61,6 +61,12 @@ class Step:
         written = [key for op in self.ops for key in op.flows if key.startswith(SCRATCH_PREFIX)]
         return {key: f"{SCRATCH_PREFIX}{self.label}: {key[1:]}" for key in written if key in read}
 
+    def rederive(self, key: str) -> Op | None:
+        """The operation that gives a scratch field, if it could as well run on this step's output."""
+        op = next(op for op in self.ops if key in op.flows)
+        written = {key for op in self.ops for key in op.flows}
+        return op if all(read in self.after and read not in written for read in op.flows[key]) else None
+
     def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
         earlier = episode.columns
         for op in self.ops:
@@ -117,6 +123,11 @@ class Plan:
     @cached_property
     def trace_keys(self) -> list[str]:
         return [key for step in self.steps for key in step.trace_keys.values()]
+
+    @cached_property
+    def stored_trace_keys(self) -> list[str]:
+        """What a stored output cannot be inverted without, such as the sizes that unequal images had."""
+        return [name for step in self.steps for key, name in step.trace_keys.items() if not step.rederive(key)]
 
     @cached_property
     def lineage(self) -> Mapping[str, Lineage]:

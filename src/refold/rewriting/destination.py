@@ -98,7 +98,7 @@ class Destination:
             self._clear(claim["manifest"], claim["patterns"])
         if kept := list(self._data_files()):
             warn(f"{listing(kept, 4)} in {self._folder} did not come from refold, and stays.")
-        self._write_claim(self._owner, self._job.writer.manifest, self._job.writer.patterns)
+        self._write_claim(self._owner, self._job.writer.manifest, self._job.patterns)
         return None
 
     def _objection_to(self, record: Provenance) -> str | None:
@@ -150,7 +150,7 @@ class Destination:
 
     def abandon(self) -> None:
         """Remove all that this job wrote, where none of it is worth resuming."""
-        self._clear(self._job.writer.manifest, self._job.writer.patterns)
+        self._clear(self._job.writer.manifest, self._job.patterns)
         self._tidy()
 
     def _marker(self, task: Task) -> Location:
@@ -178,7 +178,7 @@ class Destination:
 
     def commit(self, finished: Finished, history: list[dict[str, Any]], summary: dict[str, Any]) -> Provenance:
         writer, wanted = self._job.writer, set(finished.files)
-        ours = {name: size for name, size in self._data_files().items() if _matches(name, writer.patterns)}
+        ours = {name: size for name, size in self._data_files().items() if _matches(name, self._job.patterns)}
         self._remove(name for name in ours if name not in wanted)
         size = len(finished.manifest) + sum(size for name, size in ours.items() if name in wanted)
         record = Provenance(
@@ -187,7 +187,7 @@ class Destination:
             output=self._job.plan.schema.portable().to_dict(),
             summary={**summary, "bytes_after": size},
             manifest=writer.manifest,
-            patterns=list(writer.patterns),
+            patterns=list(self._job.patterns),
         )
         (self._folder / PROVENANCE_FILE).write_json(record.model_dump())
         (self._folder / writer.manifest).write(finished.manifest)

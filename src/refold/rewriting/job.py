@@ -14,9 +14,11 @@ from refold.data.errors import DataError, MetadataError, UsageError, located, su
 from refold.data.fingerprint import fingerprint
 from refold.data.storage import Location
 from refold.formats.base import FORMATS, Output, Sink, Task, Writer, Written
+from refold.formats.provenance import TRACE_FILE
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.rewriting.tasks import plan_tasks
+from refold.rewriting.traces import record_trace
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,6 +47,8 @@ class Outcome:
     kept: int = 0
     frames: int = 0
     skipped: list[str] = field(default_factory=list)
+    traces: list[Any] = field(default_factory=list)
+    """For each kept episode, what `refold invert` could not work out from the output. Usually nothing."""
 
     @property
     def written(self) -> Written:
@@ -81,6 +85,11 @@ class Job:
         left = tuple(step.label for step in whole.steps[len(plan.steps) :])
         code = fingerprint([_source_code(type(step.transform)) for step in recipe.steps])
         return cls(dataset, folder, plan, to or dataset.reader.format, record, code, left_for_loader=left, **rest)
+
+    @property
+    def patterns(self) -> list[str]:
+        """Globs that cover every file that it may write, `refold.json` aside."""
+        return [*self.writer.patterns, TRACE_FILE]
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -155,7 +164,9 @@ class Job:
         with located(**source.place):
             episode = self.plan.run(source)
             if episode is not None:
+                traces = [record_trace(episode, self.plan)] if self.plan.stored_trace_keys else []
                 sink.add(episode)
+                outcome.traces += traces
                 outcome.kept += 1
                 outcome.frames += len(episode)
 

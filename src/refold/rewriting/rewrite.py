@@ -9,13 +9,14 @@ from refold.data.dataset import Dataset
 from refold.data.errors import DataError, UsageError, warn
 from refold.data.storage import Location, PathLike
 from refold.formats import opening
-from refold.formats.base import Task
+from refold.formats.base import Finished, Task
 from refold.formats.provenance import Provenance
 from refold.recipe.recipe import Recipe
 from refold.rewriting.destination import Destination
 from refold.rewriting.job import Job, Outcome
 from refold.rewriting.local import Crew, usable_cores
 from refold.rewriting.summary import Summary, describe_changes
+from refold.rewriting.traces import save_traces
 
 Progress = Callable[[int, int], None]
 
@@ -107,7 +108,9 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome]) -> 
         "bytes_before": sum(task.size for task in job.tasks),
     }
     history = [*map(dict, job.dataset.history), {**job.record, "source": source}]
-    return destination.commit(job.writer.finish([outcome.written for outcome in outcomes]), history, summary)
+    manifest, files = job.writer.finish([outcome.written for outcome in outcomes])
+    traces = [(task.span.split, outcome.traces) for task, outcome in zip(job.tasks, outcomes, strict=True)]
+    return destination.commit(Finished(manifest, [*files, *save_traces(job.folder, traces)]), history, summary)
 
 
 def _summary(job: Job, record: Provenance, reused: int) -> Summary:

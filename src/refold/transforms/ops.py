@@ -87,7 +87,31 @@ def scratch(name: str, shape: Shape = (), dtype: str = "float64") -> Field:
 
 
 @dataclass(frozen=True)
-class Compute(Op):
+class _Write(Op):
+    field: Field
+    reads: Sequence[Field]
+
+    @abstractmethod
+    def make_column(self, episode: Episode, context: StepContext) -> Column: ...
+
+    @property
+    def flows(self) -> Mapping[str, Sequence[str]]:
+        return {self.field.key: [field.key for field in self.reads]}
+
+    def reshape(self, schema: Schema) -> Schema:
+        return schema if self.field.key.startswith(SCRATCH_PREFIX) else schema.with_fields([self.field])
+
+    def run(self, episode: Episode, context: StepContext) -> Episode:
+        columns = dict(episode.columns)
+        if all(field.key in columns for field in self.reads):
+            columns[self.field.key] = self.make_column(episode, context)
+        else:
+            columns.pop(self.field.key, None)
+        return episode.with_columns(columns)
+
+
+@dataclass(frozen=True)
+class Compute(_Write):
     """Write `field` as `function(*reads)`, frame by frame. The function must not edit its arguments.
 
     `takes` says what the function is given:
@@ -101,8 +125,6 @@ class Compute(Op):
     one step and one `draws`.
     """
 
-    field: Field
-    reads: Sequence[Field]
     function: Callable[..., Any]
     _: KW_ONLY
     takes: Literal["elements", "lazy", "arrays", "columns"] = "elements"
@@ -113,20 +135,8 @@ class Compute(Op):
     def is_random(self) -> bool:
         return self.draws is not None
 
-    @property
-    def flows(self) -> Mapping[str, Sequence[str]]:
-        return {self.field.key: [field.key for field in self.reads]}
-
-    def reshape(self, schema: Schema) -> Schema:
-        return schema if self.field.key.startswith(SCRATCH_PREFIX) else schema.with_fields([self.field])
-
-    def run(self, episode: Episode, context: StepContext) -> Episode:
-        columns = dict(episode.columns)
-        if all(field.key in columns for field in self.reads):
-            columns[self.field.key] = _Computed(self, [columns[field.key] for field in self.reads], context)
-        else:
-            columns.pop(self.field.key, None)
-        return episode.with_columns(columns)
+    def make_column(self, episode: Episode, context: StepContext) -> Column:
+        return _Computed(self, [episode.columns[field.key] for field in self.reads], context)
 
 
 @dataclass(frozen=True)
@@ -195,30 +205,16 @@ class Keep(Op):
 
 
 @dataclass(frozen=True)
-class AcrossFrames(Op):
+class AcrossFrames(_Write):
     """Write `field` with a column whose frames depend on other frames of the episode."""
 
-    field: Field
-    reads: Sequence[Field]
     column: Callable[[Episode], Column]
     _: KW_ONLY
     scope: Scope = "episode"
 
-    @property
-    def flows(self) -> Mapping[str, Sequence[str]]:
-        return {self.field.key: [field.key for field in self.reads]}
-
-    def reshape(self, schema: Schema) -> Schema:
-        return schema.with_fields([self.field])
-
-    def run(self, episode: Episode, context: StepContext) -> Episode:
-        columns = dict(episode.columns)
-        if all(field.key in columns for field in self.reads):
-            with blame(context.label, field=self.field.key):
-                columns[self.field.key] = self.column(episode)
-        else:
-            columns.pop(self.field.key, None)
-        return episode.with_columns(columns)
+    def make_column(self, episode: Episode, context: StepContext) -> Column:
+        with blame(context.label, field=self.field.key):
+            return self.column(episode)
 
 
 class blame(located):

@@ -16,7 +16,7 @@ from refold.data.episode import Episode
 from refold.data.errors import UsageError, listing, located
 from refold.data.values import Frames
 from refold.formats.base import Finished, Output, Sink, Spread, Task, Writer, Written
-from refold.formats.provenance import PROVENANCE_FILE
+from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
 from refold.formats.rlds.declare import build_tree
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.encode import Pieces, encode_frames, join
@@ -75,7 +75,7 @@ class RldsWriter(Writer):
             name
             for name in reader.files
             if name not in shards
-            and name not in (INFO_FILE, FEATURES_FILE, PROVENANCE_FILE)
+            and name not in (INFO_FILE, FEATURES_FILE, PROVENANCE_FILE, TRACE_FILE)
             and not name.startswith(".")
             and not any(fnmatchcase(name, pattern) for pattern in _DATA_FILES)
         ]

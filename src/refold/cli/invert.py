@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from refold.cli import shared
+from refold.cli.printing import say, say_table
+
+
+def invert(
+    source: shared.Source,
+    dest: shared.Dest,
+    to: shared.To = None,
+    workers: shared.Workers = None,
+    plugins: shared.Plugins = None,
+    overwrite: shared.Overwrite = False,
+    skip_bad: shared.SkipBad = False,
+    allow_loss: shared.AllowLoss = False,
+) -> None:
+    """Undo a rewrite, as far as its steps allow.
+
+    SOURCE is an output of `refold run`. It prints how closely each field came back, and what stayed.
+    """
+    from refold.data.storage import Location
+    from refold.formats import opening
+    from refold.rewriting.invert import plan_inversion
+
+    shared.load_plugins(plugins)
+    job, undone, stayed = plan_inversion(opening.open(source), Location.of(dest), to, skip_bad)
+    job.announce(allow_loss)
+    shared.run_and_report(job, workers, overwrite)
+    say("Undone:")
+    say_table(undone)
+    say("Stayed:" if stayed else "Stayed: nothing")
+    say_table(stayed)

@@ -1,0 +1,59 @@
+"""`refold.trace.json`: the part of the trace that a stored output does not show, for `refold invert`.
+
+It is written only where a step's inverse needs something that differs by episode and that the step destroyed.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from refold.data.column import ArrayColumn, Column
+from refold.data.episode import Episode
+from refold.data.errors import MetadataError
+from refold.data.field import SCRATCH_PREFIX
+from refold.data.storage import Location
+from refold.data.values import box
+from refold.formats.provenance import TRACE_FILE
+from refold.recipe.plan import Plan
+
+_VERSION = 1
+
+
+def record_trace(episode: Episode, plan: Plan) -> dict[str, list[Any]]:
+    """One row for each frame, or a single one where all are the same."""
+    recorded = {}
+    for key in plan.stored_trace_keys:
+        chunks = (episode.read([key], frames)[key] for frames in episode.chunks([key]))
+        rows = [np.asarray(row).tolist() for chunk in chunks for row in chunk]
+        recorded[key.removeprefix(SCRATCH_PREFIX)] = rows[:1] if rows[1:] == rows[:-1] else rows
+    return recorded
+
+
+def save_traces(folder: Location, traces: Iterable[tuple[str, Sequence[Any]]]) -> list[str]:
+    """Takes each task's split and traces, and returns the files that it wrote."""
+    splits: dict[str, list[Any]] = {}
+    for split, recorded in traces:
+        splits.setdefault(split, []).extend(recorded)
+    if not any(splits.values()):
+        return []
+    (folder / TRACE_FILE).write(json.dumps({"version": _VERSION, "splits": splits}, separators=(",", ":")).encode())
+    return [TRACE_FILE]
+
+
+class StoredTraces:
+    def __init__(self, folder: Location, splits: Mapping[str, int]) -> None:
+        file = folder / TRACE_FILE
+        data = file.read_json()
+        if not isinstance(data, dict) or data.get("version") != _VERSION:
+            raise MetadataError("it is damaged, or needs a newer refold.", file=file)
+        self._splits = data["splits"]
+        if {split: len(episodes) for split, episodes in self._splits.items() if episodes} != splits:
+            raise MetadataError("it describes other episodes than the dataset now holds.", file=file)
+
+    def column(self, key: str, episode: Episode) -> Column:
+        rows = self._splits[episode.place["split"]][episode.place["episode"]][key.removeprefix(SCRATCH_PREFIX)]
+        return ArrayColumn(box(None if row is None else np.array(row) for row in rows), is_constant=len(rows) == 1)
