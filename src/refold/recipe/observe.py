@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, UsageError, located
+from refold.data.errors import DataError, UsageError, listing, located
 from refold.data.field import Field, Shape, describe_shape, shape_fits
 from refold.data.kinds import infer_kind
 from refold.data.values import Array, box
@@ -26,6 +28,27 @@ def flatten(sample: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}/")
         else:
             yield prefix + key, value
+
+
+def by_key(samples: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each flat key's values, one per sample."""
+    if set(map(type, samples)) == {dict} and len(set(map(len, samples))) == 1:
+        # The usual batch is taken key by key, which runs no Python code per sample.
+        with suppress(KeyError):
+            found: dict[str, list[Any]] = {}
+            for key in samples[0]:
+                values = list(map(itemgetter(key), samples))
+                if any(issubclass(cls, Mapping) for cls in set(map(type, values))):
+                    break
+                found[key] = values
+            else:
+                return found
+    flat = [dict(flatten(sample)) for sample in samples]
+    for number, sample in enumerate(flat):
+        if sample.keys() != flat[0].keys():
+            odd = listing(sorted(sample.keys() ^ flat[0].keys()))
+            raise DataError(f"it differs from sample 0 in the keys {odd}. Give all the same.", sample=number)
+    return {key: [sample[key] for sample in flat] for key in (flat[0] if flat else ())}
 
 
 def to_array(value: Any) -> Array:
@@ -58,7 +81,7 @@ def _text(cell: Any) -> str | None:
 def observe(key: str, given: Sequence[Any], known: Field | None, spec: FieldSpec | None) -> tuple[Field, Array]:
     """One key of every sample, as a field and its values. `known` is the field that a fit recorded."""
     with located(field=key):
-        if all(type(value) is str for value in given) and (known is None or (known.kind, known.shape) == ("text", ())):
+        if set(map(type, given)) == {str} and (known is None or (known.kind, known.shape) == ("text", ())):
             return known or _inferred(key, "string", (), spec), box(given)
         arrays = [None if value is None else to_array(value) for value in given]
         present = [array for array in arrays if array is not None]
