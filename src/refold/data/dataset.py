@@ -14,6 +14,8 @@ from refold.data.schema import Schema
 from refold.data.splits import Span, parse_splits
 from refold.data.storage import FileInfo, Location
 
+_BLOCK_VALUES = 1 << 20
+
 
 class Shard(NamedTuple):
     """Consecutive episodes that are stored together."""
@@ -40,9 +42,15 @@ class Reader(ABC):
     """Every file of the dataset that exists, metadata included, relative to `folder`."""
     native: Mapping[str, Any] = {}
     """What the format says about the dataset as a whole, as JSON under the format's name."""
+    has_rows = False
+    """Every episode is one frame, and `rows` gives many at once."""
 
     @abstractmethod
     def episode(self, split: str, index: int) -> Episode: ...
+
+    def rows(self, split: str, start: int, stop: int) -> Episode:
+        """Consecutive episodes as the frames of one, for work that does not care where an episode ends."""
+        raise NotImplementedError
 
 
 class Dataset:
@@ -97,6 +105,18 @@ class Dataset:
         """The episode at a position in the whole of one split."""
         episode = self.reader.episode(split, index)
         return episode.with_columns(episode.columns, self.schema)
+
+    def blocks(self, span: Span, as_rows: bool) -> Iterator[Span]:
+        """`span` in the pieces to give to `block`: single episodes, or many rows if the caller takes them."""
+        width = sum(field.nominal_bytes for field in self.schema.values()) // 8
+        step = max(1, _BLOCK_VALUES // max(1, width)) if as_rows and self.reader.has_rows else 1
+        return (Span(span.split, start, min(start + step, span.stop)) for start in range(span.start, span.stop, step))
+
+    def block(self, span: Span) -> Episode:
+        if span.stop - span.start == 1:
+            return self.episode(span.split, span.start)
+        rows = self.reader.rows(*span)
+        return Episode(self.schema, rows.columns, len(rows), {**rows.place, "rows": (span.start, span.stop - 1)})
 
     def check_files(self) -> None:
         """Raise if a file that holds chosen episodes does not exist."""

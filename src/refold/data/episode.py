@@ -47,6 +47,11 @@ class Episode:
     def __repr__(self) -> str:
         return f"<Episode of {self.length} frames and {len(self.schema)} fields>"
 
+    @property
+    def is_rows(self) -> bool:
+        """Its frames are a table's rows, each an episode in its own right."""
+        return "rows" in self.place
+
     def keys(self) -> KeysView[str]:
         return self.schema.keys()
 

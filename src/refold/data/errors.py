@@ -14,6 +14,7 @@ _PLACE_FORMATS = {
     "line": "line {}",
     "split": "split {!r}",
     "episode": "episode {}",
+    "rows": "rows {0[0]} to {0[1]}",
     "sample": "sample {}",
     "step": "{}",
     "field": "field {!r}",

@@ -126,11 +126,14 @@ class Location:
         self.path.unlink(missing_ok=True)
         return self.path.open("wb")
 
-    def write(self, data: bytes) -> None:
-        """Write a small file, which appears whole or not at all."""
+    def write(self, data: bytes | Location) -> None:
+        """Write these bytes, or a copy of that file. It appears whole or not at all."""
         unfinished = Location(self.path.with_name(self.name + UNFINISHED_SUFFIX))
-        with unfinished.create() as file:
-            file.write(data)
+        if isinstance(data, Location):
+            data.copy_to(unfinished)
+        else:
+            with unfinished.create() as file:
+                file.write(data)
         unfinished.path.replace(self.path)
 
     def write_json(self, data: Any) -> None:

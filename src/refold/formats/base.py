@@ -76,6 +76,8 @@ class Writer(ABC):
     """
 
     OPTIONS: ClassVar[tuple[str, ...]] = ()
+    TAKES_ROWS: ClassVar[bool] = False
+    """Its sink writes the same for a block of a table's rows as for each of them in turn."""
 
     manifest: str
     """The file whose existence makes the folder a dataset."""
@@ -97,7 +99,8 @@ class Writer(ABC):
 
 
 class Finished(NamedTuple):
-    manifest: bytes
+    manifest: bytes | Location
+    """Its content, or a file in the work folder that holds it."""
     files: Iterable[str]
     """Every other file of the dataset. Whatever else matches the patterns is removed."""
 

@@ -32,9 +32,9 @@ def fit_steps(steps: Sequence[Listed], dataset: Dataset) -> Fit:
 
 def _scan(dataset: Dataset, plan: Plan, keys: Sequence[str]) -> Iterator[Mapping[str, Array]]:
     spans = [span for span in dataset.spans if span.split == "train"] or dataset.spans
-    for split, start, stop in spans:
-        for index in range(start, stop):
-            episode = dataset.episode(split, index)
+    for span in spans:
+        for block in dataset.blocks(span, plan.takes_rows):
+            episode = dataset.block(block)
             with located(**episode.place):
                 output = plan.run(episode)
                 if output is not None:

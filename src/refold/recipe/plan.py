@@ -115,6 +115,11 @@ class Plan:
             episode = result
         return episode
 
+    @cached_property
+    def takes_rows(self) -> bool:
+        """Whether a block of a table's rows, run as one episode, gives what each row would."""
+        return all(op.takes_rows for step in self.steps for op in step.ops)
+
     def storable_prefix(self) -> Plan:
         """The steps before the first that is random, or that needs a window or a batch."""
         count = next((i for i, step in enumerate(self.steps) if not step.can_be_stored), len(self.steps))

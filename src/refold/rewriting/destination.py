@@ -180,7 +180,9 @@ class Destination:
         writer, wanted = self._job.writer, set(finished.files)
         ours = {name: size for name, size in self._data_files().items() if _matches(name, self._job.patterns)}
         self._remove(name for name in ours if name not in wanted)
-        size = len(finished.manifest) + sum(size for name, size in ours.items() if name in wanted)
+        manifest = finished.manifest
+        size = len(manifest) if isinstance(manifest, bytes) else manifest.parent.files()[manifest.name].size
+        size += sum(size for name, size in ours.items() if name in wanted)
         record = Provenance(
             job=self._job_id,
             history=history,
@@ -190,7 +192,7 @@ class Destination:
             patterns=list(self._job.patterns),
         )
         (self._folder / PROVENANCE_FILE).write_json(record.model_dump())
-        (self._folder / writer.manifest).write(finished.manifest)
+        (self._folder / writer.manifest).write(manifest)
         self._tidy()
         return record
 

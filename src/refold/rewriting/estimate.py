@@ -33,21 +33,25 @@ def estimate(job: Job, workers: int | None) -> Estimate:
     total, workers = len(job.dataset), workers or usable_cores()
     spans = [task.span for task in job.tasks]
     starts = [0, *accumulate(span.stop - span.start for span in spans)]
-    kept, written, seconds = 0, 0, []
+    sampled, kept, written, seconds = 0, 0, 0, []
     with tempfile.TemporaryDirectory(prefix="refold-") as scratch:
         trial = dataclasses.replace(job, folder=Location.of(scratch))
         for position in random.Random(0).sample(range(total), min(total, _MOST_EPISODES)):
             number = bisect.bisect_right(starts, position) - 1
             index = spans[number].start + position - starts[number]
-            task = job.tasks[number]._replace(span=Span(spans[number].split, index, index + 1))
+            blocks = job.dataset.blocks(spans[number], job.takes_rows)
+            count = next(block.stop - block.start for block in blocks)
+            index = min(index, spans[number].stop - count)
+            task = job.tasks[number]._replace(span=Span(spans[number].split, index, index + count))
+            sampled += count
             began = time.perf_counter()
             outcome = trial.run(task, Alone())
             seconds.append(time.perf_counter() - began)
             kept, written = kept + outcome.kept, written + sum(outcome.files.values())
-            if len(seconds) >= _FEWEST_EPISODES and sum(seconds) > _BUDGET_SECONDS:
+            if sampled >= total or (len(seconds) >= _FEWEST_EPISODES and sum(seconds) > _BUDGET_SECONDS):
                 break
-    scale = total / max(1, len(seconds))
+    scale = total / max(1, sampled)
     warm = seconds[1:] or seconds or [0]  # The first also pays for loading the codecs.
-    duration = sum(warm) / len(warm) * total / min(workers, usable_cores())
+    duration = sum(warm) / len(warm) * len(seconds) * scale / min(workers, usable_cores())
     before = sum(task.size for task in job.tasks)
-    return Estimate(len(seconds), round(kept * scale), before, round(written * scale), duration, workers)
+    return Estimate(sampled, round(kept * scale), before, round(written * scale), duration, workers)

@@ -12,6 +12,7 @@ from refold._version import __version__
 from refold.data.dataset import Dataset
 from refold.data.errors import DataError, MetadataError, UsageError, located, suggest, warn
 from refold.data.fingerprint import fingerprint
+from refold.data.splits import Span
 from refold.data.storage import Location
 from refold.formats.base import FORMATS, Output, Sink, Task, Writer, Written
 from refold.formats.provenance import TRACE_FILE
@@ -33,7 +34,7 @@ class Alone:
     def check(self) -> None:
         """Raises once the run is to stop, after another task's error or Ctrl-C."""
 
-    def count_episode(self) -> None:
+    def count_episodes(self, count: int) -> None:
         pass
 
 
@@ -107,6 +108,11 @@ class Job:
         is_copy = whole and all(step.section == "fields" for step in self.plan.steps)
         return writer_class(Output(self.dataset, self.plan.schema, self.folder, self.tasks, self.options, is_copy))
 
+    @cached_property
+    def takes_rows(self) -> bool:
+        """Whether a table's rows go through many at a time."""
+        return self.writer.TAKES_ROWS and self.plan.takes_rows and not self.plan.stored_trace_keys
+
     def announce(self, allow_loss: bool, about_storage: bool = True) -> None:
         """Say what the user should know before any work starts, and stop if data would be lost unasked."""
         losses = self.writer.losses
@@ -144,30 +150,40 @@ class Job:
     def run(self, task: Task, worker: Alone) -> Outcome:
         outcome = Outcome()
         with self.writer.open(task, worker.spread) as sink:
-            for index in range(task.span.start, task.span.stop):
+            for block in self.dataset.blocks(task.span, self.takes_rows):
                 worker.check()
-                try:
-                    self._rewrite_episode(task.span.split, index, sink, outcome)
-                except DataError as error:
-                    if not self.skip_bad or isinstance(error, MetadataError):
-                        raise
-                    # By name alone, so that the record does not depend on where the source lies.
-                    error.place["file"] = getattr(error.place.get("file"), "name", None)
-                    outcome.skipped.append(str(error))
-                worker.count_episode()
+                self._rewrite_or_skip(block, sink, outcome)
+                worker.count_episodes(block.stop - block.start)
             names, outcome.facts = sink.close()
         outcome.files = {name: info.size for name in names if (info := (self.folder / name).info())}
         return outcome
 
-    def _rewrite_episode(self, split: str, index: int, sink: Sink, outcome: Outcome) -> None:
-        source = self.dataset.episode(split, index)
+    def _rewrite_or_skip(self, block: Span, sink: Sink, outcome: Outcome) -> None:
+        try:
+            self._rewrite(block, sink, outcome)
+        except MetadataError:
+            raise
+        except DataError as error:
+            if block.stop - block.start > 1:  # Halving finds the row to name, or to skip.
+                middle = (block.start + block.stop) // 2
+                self._rewrite_or_skip(block._replace(stop=middle), sink, outcome)
+                self._rewrite_or_skip(block._replace(start=middle), sink, outcome)
+            elif self.skip_bad:
+                # By name alone, so that the record does not depend on where the source lies.
+                error.place["file"] = getattr(error.place.get("file"), "name", None)
+                outcome.skipped.append(str(error))
+            else:
+                raise
+
+    def _rewrite(self, block: Span, sink: Sink, outcome: Outcome) -> None:
+        source = self.dataset.block(block)
         with located(**source.place):
             episode = self.plan.run(source)
             if episode is not None:
                 traces = [record_trace(episode, self.plan)] if self.plan.stored_trace_keys else []
                 sink.add(episode)
                 outcome.traces += traces
-                outcome.kept += 1
+                outcome.kept += len(episode) if source.is_rows else 1
                 outcome.frames += len(episode)
 
 

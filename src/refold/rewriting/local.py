@@ -25,7 +25,7 @@ class _Stopped(Exception):
 class Crew(Alone):
     """Workers take whole tasks. One that finds none left helps the others with their frames."""
 
-    def __init__(self, workers: int, on_episode: Callable[[], None]) -> None:
+    def __init__(self, workers: int, on_episode: Callable[[int], None]) -> None:
         self._on_episode = on_episode
         self._workers = workers
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="refold")
@@ -64,9 +64,9 @@ class Crew(Alone):
         if errors:
             raise errors[min(errors)]
 
-    def count_episode(self) -> None:
+    def count_episodes(self, count: int) -> None:
         with self._lock:
-            self._on_episode()
+            self._on_episode(count)
 
     def check(self) -> None:
         if self._stopping.is_set():

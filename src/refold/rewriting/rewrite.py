@@ -65,17 +65,19 @@ def run_job(
         outcomes = {task.number: outcome for task in job.tasks if (outcome := destination.finished_outcome(task))}
         pending = [task for task in job.tasks if task.number not in outcomes]
         reused = total - sum(task.span.stop - task.span.start for task in pending)
-        counter = iter(range(reused, total + 1))
+        done = 0
 
-        def on_episode() -> None:
+        def on_episode(count: int) -> None:
+            nonlocal done
+            done += count
             if progress:
-                progress(next(counter), total)
+                progress(done, total)
 
         def run(task: Task) -> None:
             outcomes[task.number] = job.run(task, crew)
             destination.mark(task, outcomes[task.number])
 
-        on_episode()
+        on_episode(reused)
         crew = Crew(workers or usable_cores(), on_episode)
         crew.run(run, pending, episodes_at_once)
         record = _finish(job, destination, [outcomes[task.number] for task in job.tasks])

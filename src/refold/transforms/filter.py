@@ -14,6 +14,7 @@ from refold.data.episode import Episode
 from refold.data.errors import UsageError, suggest
 from refold.data.field import Field
 from refold.data.schema import Schema
+from refold.data.values import Array
 from refold.transforms.base import Transform, transform
 from refold.transforms.ops import Keep, Part
 from refold.transforms.options import Options, option
@@ -62,6 +63,7 @@ class Filter(Transform):
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         conditions: list[Callable[[Episode], bool]] = []
+        rows = None
         if self.episodes is not None:
             conditions.append(self._is_listed)
         if (length := self.length) is not None:
@@ -70,10 +72,12 @@ class Filter(Transform):
             field = schema[self.where]
             if any(side != 1 for side in field.shape) or field.window or field.dtype == "opaque":
                 raise UsageError(f"`where` needs single values, but {field.key!r} is {field.describe()}.")
+            rows = None if conditions else partial(self._kept_rows, field, self._test(field))
             conditions.append(partial(self._holds, field, self._test(field)))
         yield Keep(
             lambda episode: all(condition(episode) for condition in conditions) != self.exclude,
             check_dataset=self._check_positions,
+            rows=rows,
         )
 
     def _positions(self, split: str) -> Iterable[int | str]:
@@ -107,6 +111,11 @@ class Filter(Transform):
         return lambda value: (
             _between(value, low, high) and (among is None or value in among) and equals in (None, value)
         )
+
+    def _kept_rows(self, field: Field, test: Callable[[Any], bool], rows: Episode) -> Array:
+        values = rows.read([field.key], np.arange(len(rows)))[field.key].ravel().tolist()
+        cells = (value.item() if isinstance(value, np.ndarray | np.generic) else value for value in values)
+        return np.array([(cell is not None and test(cell)) != self.exclude for cell in cells], bool)
 
     def _holds(self, field: Field, test: Callable[[Any], bool], episode: Episode) -> bool:
         values = np.asarray(episode[field.key], object).ravel().tolist()

@@ -43,6 +43,11 @@ class Op(ABC):
         return False
 
     @property
+    def takes_rows(self) -> bool:
+        """Whether it can run on a block of a table's rows as if on each."""
+        return self.scope == "frame"
+
+    @property
     def flows(self) -> Mapping[str, Sequence[str]]:
         """Each key that it writes, with the keys that it reads for it."""
         return {}
@@ -189,7 +194,13 @@ class Keep(Op):
     function: Callable[[Episode], bool | Frames]
     _: KW_ONLY
     check_dataset: Callable[[Dataset], None] | None = None
+    rows: Callable[[Episode], Array] | None = None
+    """A faster way to the same verdicts for a block of a table's rows: one bool for each."""
     scope: Scope = "episode"
+
+    @property
+    def takes_rows(self) -> bool:
+        return self.rows is not None
 
     def check(self, dataset: Dataset) -> None:
         if self.check_dataset:
@@ -197,7 +208,7 @@ class Keep(Op):
 
     def run(self, episode: Episode, context: StepContext) -> Episode | None:
         with blame(context.label):
-            kept = self.function(episode)
+            kept = self.rows(episode) if self.rows and episode.is_rows else self.function(episode)
         if np.ndim(kept) == 0:
             return episode if kept else None
         frames = np.arange(len(episode))[kept]
