@@ -7,44 +7,78 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, located
+from refold.data.episode import Episode
+from refold.data.errors import UsageError, listing, located, warn
 from refold.data.values import Array
+from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed
-from refold.transforms.base import FittedTransform
+from refold.transforms.base import FittedTransform, Prepare
+from refold.transforms.normalize import Normalize
+from refold.transforms.statistics_files import Entry
 
 
-def fit_steps(steps: Sequence[Listed], dataset: Dataset) -> Fit:
+def fit_steps(steps: Sequence[Listed], passes: Passes) -> Fit:
     states: dict[str, dict[str, Any]] = {}
 
     def learn(step: Listed, earlier: Plan) -> Any:
         assert isinstance(step.transform, FittedTransform)
-        learnt = step.transform.fit(earlier.schema, partial(_scan, dataset, earlier))
+        for bound in earlier.steps:
+            with located(step=bound.label):
+                for op in bound.ops:
+                    op.check(passes.dataset)
+        learnt = step.transform.fit(earlier.schema, partial(_scan, passes, earlier))
+        if passes.skipped:
+            warn(f"{step.label}: fitted without {passes.skipped:,} of the episodes, which are bad.")
         # Through JSON at once, so that a saved recipe cannot behave differently from this one.
         states[step.chain] = {"name": step.transform.step_name, "state": json.loads(json.dumps(learnt))}
         return states[step.chain]["state"]
 
-    plan = make_plan(steps, dataset.schema, learn)
+    plan = make_plan(steps, passes.dataset.schema, learn)
     robot_input = next((step.before for step in plan.steps if step.section == "transforms"), plan.schema)
-    return Fit(robot_input.portable(), states)
+    return Fit(robot_input.portable(), states, passes.episodes or None)
 
 
-def _scan(dataset: Dataset, plan: Plan, keys: Sequence[str]) -> Iterator[Mapping[str, Array]]:
-    spans = [span for span in dataset.spans if span.split == "train"] or dataset.spans
-    for span in spans:
-        for block in dataset.blocks(span, plan.takes_rows):
-            episode = dataset.block(block)
-            with located(**episode.place):
-                output = plan.run(episode)
-                if output is not None:
-                    yield from (output.read(keys, frames) for frames in output.chunks(keys))
+def _scan(
+    passes: Passes, plan: Plan, keys: Sequence[str], prepare: Prepare | None = None
+) -> Iterator[Mapping[str, Array]]:
+    def read(source: Episode) -> Iterator[Mapping[str, Array]]:
+        output = plan.run(source)
+        for frames in () if output is None else output.chunks(keys):
+            assert output is not None
+            values = output.read(keys, frames)
+            yield prepare(values, frames) if prepare else values
+
+    return passes.run(read, plan.takes_rows)
 
 
 def stored_state(fit: Fit | None, step: Listed, earlier: Plan) -> Any:
     if fit is not None and step.chain in fit.states:
         return fit.states[step.chain]["state"]
     remedy = "Run `refold fit`, or `recipe.fit(dataset)`."
+    keys = listing(map(repr, getattr(step.transform, "keys", None) or ()))
     if fit is not None and any(state["name"] == step.transform.step_name for state in fit.states.values()):
-        raise UsageError(f"its state was fitted before it, or a step before it, was changed. {remedy}")
-    raise UsageError(f"it is not fitted. {remedy}")
+        state = f"its state for {keys}" if keys else "its state"
+        raise UsageError(f"{state} was fitted before it, or a step before it, was changed. {remedy}")
+    raise UsageError(f"it is not fitted{f' to {keys}' if keys else ''}. {remedy}")
+
+
+def statistics_in(steps: Sequence[Listed], fit: Fit | None) -> dict[str, Entry]:
+    """What every `normalize` uses, by key, with the dimensions that it treats as `mask`."""
+    found: dict[str, Entry] = {}
+    for step in steps:
+        if isinstance(normalize := step.transform, Normalize):
+            with located(step=step.label):
+                if fit is None:
+                    raise UsageError("it is not fitted. Run `refold fit`, or `recipe.fit(dataset)`.")
+                if normalize.needs_data:
+                    normalize = normalize.with_state(stored_state(fit, step, Plan(fit.schema)))
+                before = [earlier for earlier in steps[: steps.index(step)] if earlier.section == "transforms"]
+                schema = make_plan(before, fit.schema, partial(stored_state, fit)).schema
+                for field in normalize.fields(schema):
+                    if field.key in found:
+                        raise UsageError(f"{field.key!r} is normalised twice, so it has no one set of statistics.")
+                    arrays, treated = normalize.statistics_of(field)
+                    counted = {name: value for name, value in normalize.entry(field.key).items() if name == "count"}
+                    found[field.key] = {**counted, **arrays, "mask": treated}
+    return found

@@ -19,14 +19,16 @@ from refold.data.schema import Schema
 from refold.data.storage import Location, PathLike
 from refold.recipe.apply import Server
 from refold.recipe.files import read_recipe
-from refold.recipe.fit import fit_steps, stored_state
+from refold.recipe.fit import fit_steps, statistics_in, stored_state
 from refold.recipe.invert import invert_outputs
+from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed, list_steps, parse_steps
 from refold.recipe.trace import Trace
 from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
 from refold.transforms.declare import Declare, FieldSpec
 from refold.transforms.options import parse_options
+from refold.transforms.statistics_files import Entry, laid_out
 
 RECIPE_VERSION = 1
 DEFAULT_TARGETS = ("action", "action/*")
@@ -148,9 +150,30 @@ class Recipe:
     def plan_quietly(self, schema: Schema, source: str | None = None) -> Plan:
         return make_plan(self.steps, schema, partial(stored_state, self._fit_for(source)))
 
-    def fit(self, dataset: Dataset) -> Recipe:
+    def fit(
+        self,
+        dataset: Dataset,
+        *,
+        workers: int = 1,
+        skip_bad: bool = False,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Recipe:
         """A copy that has learnt its state from `dataset`, using the `train` split where there is one."""
-        return dataclasses.replace(self, fits={dataset.reader.name: fit_steps(self.steps, dataset)})
+        if workers < 1:
+            raise UsageError(f"`workers` is {workers}. Choose 1 or more.")
+        fit = fit_steps(self.steps, Passes(dataset, workers, skip_bad, progress))
+        return dataclasses.replace(self, fits={dataset.reader.name: fit})
+
+    def statistics(self, source: str | None = None) -> dict[str, Entry]:
+        """What `normalize` uses, by key: `count`, and arrays such as `mean`, `std`, `q01` and `mask`."""
+        return statistics_in(self.steps, self._fit_for(source))
+
+    def export_statistics(self, path: PathLike, format: str, source: str | None = None) -> None:
+        """Write the statistics as the file of `openvla`, `openpi` or `lerobot`."""
+        entries, fit = self.statistics(source), self._fit_for(source)
+        if not entries or fit is None:
+            raise UsageError("the recipe has no statistics to export. Add a `normalize` step.")
+        Location.of(path).write_json(laid_out(entries, format, source or next(iter(self.fits)), fit.episodes))
 
     def apply(
         self,

@@ -30,15 +30,18 @@ class Fit(NamedTuple):
     """The input of `transforms`, which is what a robot must provide."""
     states: Mapping[str, Mapping[str, Any]]
     """By chain: the step's `name` and its `state`."""
+    episodes: int | None = None
+    """How many the last of those steps saw."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema": self.schema.to_dict(), "states": dict(self.states)}
+        counted = {} if self.episodes is None else {"episodes": self.episodes}
+        return {**counted, "schema": self.schema.to_dict(), "states": dict(self.states)}
 
     @classmethod
     def from_dict(cls, data: Any) -> Fit:
         try:
             states = {chain: {"name": s["name"], "state": s["state"]} for chain, s in data["states"].items()}
-            return cls(Schema.from_dict(data["schema"]), states)
+            return cls(Schema.from_dict(data["schema"]), states, data.get("episodes"))
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UsageError(f"the section 'fitted' is damaged ({error!r}). Remove it and fit again.") from None
 

@@ -13,7 +13,7 @@ from refold.data.errors import UsageError, listing
 from refold.data.field import Field, Kind
 from refold.data.registry import Registry
 from refold.data.schema import Schema
-from refold.data.values import Array
+from refold.data.values import Array, Frames
 from refold.media.codecs import with_fitting_encoding
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, Options, option
@@ -42,11 +42,18 @@ class Transform(Options):
         return self.to_dict()
 
 
+Prepare = Callable[[Mapping[str, Array], Frames], Mapping[str, Array]]
+
+
 class Scan(Protocol):
     """A step's real input, for fitting. Each call is a fresh pass, in the dataset's order."""
 
-    def __call__(self, keys: Sequence[str]) -> Iterator[Mapping[str, Array]]:
-        """Runs of frames, in the forms that `refold.data.values` describes. Other columns are not decoded."""
+    def __call__(self, keys: Sequence[str], prepare: Prepare | None = None) -> Iterator[Mapping[str, Array]]:
+        """Runs of frames, in the forms that `refold.data.values` describes. Other columns are not decoded.
+
+        `prepare` checks or converts each run, given its frame numbers, perhaps on another thread. A `DataError`
+        from it names the episode, and lets `--skip-bad` leave that episode out.
+        """
 
 
 Fitted = TypeVar("Fitted", bound="FittedTransform")

@@ -1,0 +1,88 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from refold.cli import shared
+from refold.cli.printing import counted, say, say_table
+from refold.cli.progress import show_progress
+from refold.data.errors import UsageError, listing
+
+if TYPE_CHECKING:
+    from refold.data.dataset import Dataset
+    from refold.recipe.round_trip import RoundTrip
+
+
+def fit(
+    source: shared.Source,
+    out: Annotated[str, typer.Option(metavar="FITTED.json", help="Where to save the fitted recipe.")],
+    recipe: shared.RecipeFile = None,
+    steps: shared.Steps = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="Such as 'train[:10%]'. Default: train, or else all.")
+    ] = None,
+    read_options: shared.ReadOptions = None,
+    workers: shared.Workers = None,
+    plugins: shared.Plugins = None,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave damaged episodes out.")] = False,
+    exports: Annotated[
+        list[str] | None,
+        typer.Option("--export", metavar="FORMAT=FILE", help="Also save the statistics: openvla, openpi or lerobot."),
+    ] = None,
+) -> None:
+    """Fit a recipe to a dataset, and save it with its state.
+
+    It prints how far each field moves on its way through the recipe and back.
+    """
+    from refold.recipe.passes import Passes
+    from refold.recipe.round_trip import round_trips
+    from refold.rewriting.local import usable_cores
+    from refold.transforms.statistics_files import LAYOUTS
+
+    if recipe is None and not steps:
+        raise UsageError("there is nothing to fit. Give a recipe with --recipe, or steps with -t.")
+    exported = [text.partition("=")[::2] for text in exports or ()]
+    for layout, file in exported:
+        if layout not in LAYOUTS or not file:
+            raise UsageError(f"--export takes FORMAT=FILE, with one of {listing(LAYOUTS)}, but got {layout!r}.")
+    shared.load_plugins(plugins)
+    built = shared.build_recipe(recipe, steps)
+    dataset = shared.open_source(source, split, read_options)
+    _check_outputs([out, *(file for _, file in exported)], dataset, recipe)
+    workers = workers or usable_cores()
+    with show_progress() as progress:
+        fitted = built.fit(dataset, workers=workers, skip_bad=skip_bad, progress=progress)
+        passes = Passes(dataset, workers, skip_bad, progress)
+        trips = round_trips(fitted.plan(dataset.schema), passes)
+    fitted.save(out)
+    episodes = counted(sum(span.stop - span.start for span in passes.spans), "episode")
+    say(f"Wrote {out}, fitted to {episodes} of {listing(dict.fromkeys(span.split for span in passes.spans))}.")
+    for layout, file in exported:
+        fitted.export_statistics(file, layout)
+        say(f"Wrote {file}, the statistics for {layout}.")
+    if trips:
+        say("Worst round-trip error, in the source's units:")
+        say_table(map(_describe, trips))
+
+
+def _check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) -> None:
+    """Before the work, which may be long."""
+    from refold.data.storage import Location
+
+    folder = dataset.reader.folder
+    taken = {(folder / name).resolve(): "a file of the source" for name in (*dataset.reader.files, "refold.json")}
+    if recipe and not recipe.lower().endswith(".json"):
+        taken[Location.of(recipe).resolve()] = "the recipe as you wrote it"
+    for file in map(Location.of, files):
+        if what := "a folder" if file.is_folder() else taken.get(file.resolve()):
+            raise UsageError(f"{file} is {what}. Choose another name for the output.")
+        taken[file.resolve()] = "another output already"
+
+
+def _describe(trip: RoundTrip) -> tuple[str, str, str]:
+    field, worst = trip.field, int(trip.errors.argmax())
+    name = f" ({field.names[worst]})" if field.names and len(field.names) == len(trip.errors) else ""
+    where = f"in dimension {worst}{name}" if len(trip.errors) > 1 and trip.errors[worst] else ""
+    return field.key, f"{trip.errors[worst]:.3g} {field.unit or ''}", where

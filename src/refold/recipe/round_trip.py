@@ -1,0 +1,80 @@
+"""How far numbers move when a recipe runs forwards and then backwards, over the data that it was fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from refold.data.column import Reading
+from refold.data.episode import Episode
+from refold.data.field import Field
+from refold.data.values import Array, dense, elements, resolve
+from refold.recipe.invert import _undo
+from refold.recipe.passes import Passes
+from refold.recipe.plan import Plan, Step
+
+
+class RoundTrip(NamedTuple):
+    field: Field
+    """As the source or the robot has it."""
+    errors: Array
+    """The worst for each dimension, in the field's own units."""
+
+
+def round_trips(plan: Plan, passes: Passes) -> list[RoundTrip]:
+    """For each field of numbers that `transforms` change, and that comes back."""
+    start = next((i for i, step in enumerate(plan.steps) if step.section == "transforms"), len(plan.steps))
+    prepare = Plan(plan.input, plan.steps[:start])
+    steps = plan.steps[start:]
+    fields = [field for field in prepare.schema.values() if field.is_numeric and field.kind in ("array", "category")]
+    written = {key for step in steps for undo in step.undos for key in undo.op.flows}
+    if not any(field.key in written for field in fields):
+        return []
+    # A window is not undone, so the steps on either side of one are measured apart, and their errors add up.
+    windows = [i for i, step in enumerate(steps) if step.scope == "window"]
+    stretches = [(a + 1, b) for a, b in pairwise([-1, *windows, len(steps)]) if a + 1 < b]
+
+    def measure(source: Episode) -> Iterator[tuple[int, str, Array]]:
+        stages = [prepare.run(source)]
+        for step in steps:
+            stages.append(None if stages[-1] is None else step.run(stages[-1]))
+        for first, last in stretches:
+            before, after = stages[first], stages[last]
+            if before is not None and after is not None and len(before) == len(after):
+                before, after = _unwound(before, steps[:first]), _unwound(after, steps[:last])
+                yield from ((first, key, errors) for key, errors in _differences(before, after, fields))
+
+    worst: dict[str, dict[int, Array]] = {}
+    for stretch, key, errors in passes.run(measure, plan.takes_rows):
+        known = worst.setdefault(key, {})
+        known[stretch] = np.fmax(known.get(stretch, 0), errors)
+    return [RoundTrip(field, np.sum([*worst[field.key].values()], 0)) for field in fields if field.key in worst]
+
+
+def _unwound(episode: Episode, steps: Sequence[Step]) -> Episode:
+    for step in reversed(steps):
+        episode = _undo(step, episode)
+    return episode
+
+
+def _differences(before: Episode, after: Episode, fields: Sequence[Field]) -> Iterator[tuple[str, Array]]:
+    both = [field for field in fields if field.key in before.columns and field.key in after.columns]
+    changed = {field.key: field for field in both if before.columns[field.key] is not after.columns[field.key]}
+    for frames in after.chunks(changed) if changed else ():
+        reading = Reading()
+        given, restored = (episode.read(changed, frames, reading) for episode in (before, after))
+        yield from ((key, errors) for key in changed for errors in _errors(given, restored, changed[key]))
+
+
+def _errors(given: Mapping[str, Array], restored: Mapping[str, Array], field: Field) -> Iterator[Array]:
+    values = given[field.key], restored[field.key]
+    pairs = [[dense(each, field) for each in values]]
+    if any(each is None for each in pairs[0]):
+        pairs = [list(map(resolve, pair)) for pair in zip(*(elements(each, field) for each in values), strict=False)]
+    for first, second in pairs:
+        if first is not None and second is not None and np.shape(first) == np.shape(second) and np.size(first):
+            error = np.abs(np.subtract(first, second, dtype=np.float64))
+            yield np.fmax.reduce(error.reshape(-1, (field.shape[-1] or 1) if field.shape else 1), axis=0)

@@ -1,0 +1,196 @@
+"""What the steps on vectors of numbers share: choosing fields and dimensions, and pooling their statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import StrictInt, StrictStr, model_validator
+
+from refold.data.errors import DataError, UsageError, listing, located, suggest
+from refold.data.field import Field, mask_key
+from refold.data.schema import Schema
+from refold.data.statistics import Statistics
+from refold.data.values import Array, dense, resolve
+from refold.media.codecs import with_fitting_encoding
+from refold.transforms.base import Scan, Transform, pick, require_numbers
+from refold.transforms.cast import convert
+from refold.transforms.options import Keys, option
+
+Dims = tuple[StrictInt | StrictStr, ...]
+"""Positions on the last axis: numbers, which count from the end if negative, or the field's `names`."""
+
+STATE_ITS_SHAPE = "Fit the recipe to a dataset, or state it, as in `fields: {{{}: {{shape: [7]}}}}`."
+
+
+def pick_numbers(schema: Schema, keys: Sequence[str], kinds: Sequence[Any] = ("array",)) -> list[Field]:
+    """As `pick`, and a glob also passes over the masks of other fields."""
+    masks = {mask_key(key) for key in schema} - set(keys)
+    fields = [field for field in pick(schema, keys, kinds) if field.key not in masks]
+    if not fields:
+        raise UsageError(f"{listing(keys)} matches only masks. Name the fields themselves.")
+    for field in fields:
+        require_numbers(field)
+    return fields
+
+
+def width_of(field: Field) -> int | None:
+    """The length of the last axis. A single number is a vector of one."""
+    return field.shape[-1] if field.shape else 1
+
+
+def as_vectors(values: Array, field: Field) -> Array:
+    return np.asarray(values) if field.shape else np.asarray(values)[..., None]
+
+
+def as_floats(field: Field) -> Field:
+    return with_fitting_encoding(field.replace(dtype="float64" if field.dtype == "float64" else "float32"))
+
+
+def restore(values: Array, field: Field) -> Array:
+    """Computed numbers in the field's own dtype. An integer takes the nearest value that it can hold."""
+    return convert(values, field.dtype, "nearest", clip="float" not in field.dtype)
+
+
+def rounding_error(magnitude: Array, field: Field) -> Array:
+    """The most that `restore` and the arithmetic before it add to an error."""
+    if "float" not in field.dtype:
+        return np.full_like(magnitude, 0.5)
+    limits = np.finfo(field.dtype)
+    return np.asarray(magnitude * (float(limits.eps) + 4 * np.finfo(float).eps) + float(limits.smallest_subnormal))
+
+
+def positions(dims: Dims, field: Field, width: int) -> list[int]:
+    found = []
+    for dim in dims:
+        if isinstance(dim, str):
+            if dim not in (field.names or ()):
+                hint = suggest(dim, field.names) if field.names else "It has no names, so give a number."
+                raise UsageError(f"{field.key!r} has no dimension {dim!r}. {hint}")
+            dim = (field.names or ()).index(dim)
+        if not -width <= dim < width:
+            raise UsageError(f"{field.key!r} has no dimension {dim}. Choose from 0 to {width - 1}.")
+        found.append(dim % width)
+    return found
+
+
+def flags(given: Sequence[bool] | Dims, field: Field, width: int) -> Array:
+    """One bool for each dimension, from as many bools or from the positions of those that are true."""
+    if not given or not all(isinstance(flag, bool) for flag in given):
+        return np.isin(np.arange(width), positions(tuple(given), field, width))
+    if len(given) != width:
+        raise UsageError(
+            f"the mask has {len(given)} entries, but {field.key!r} has {width} dimensions. "
+            "Give one for each, and a step of its own to a field of another width."
+        )
+    return np.array(given)
+
+
+class OnDimensions(Transform):
+    """A step that treats some dimensions of each field, and leaves the others as they are."""
+
+    keys: Keys = option(about="Names or globs.")
+    mask: tuple[bool, ...] | Mapping[str, tuple[bool, ...]] | None = option(
+        None, "True for each dimension to treat, or such a list by key. By default, all."
+    )
+    dims: Dims | None = option(None, "In place of `mask`: the numbers or names of those to treat. -1 is the last.")
+    skip: Dims | None = option(None, "In place of `mask`: the numbers or names of those to leave.")
+
+    @model_validator(mode="after")
+    def _one_way_to_choose(self) -> Any:
+        if sum(given is not None for given in (self.mask, self.dims, self.skip)) > 1:
+            raise ValueError("give only one of `mask`, `dims` and `skip`")
+        return self
+
+    def fields(self, schema: Schema) -> list[Field]:
+        fields = pick_numbers(schema, self.keys)
+        keys = [field.key for field in fields]
+        for key in self.mask if isinstance(self.mask, Mapping) else ():
+            if key not in keys:
+                raise UsageError(f"`mask` names {key!r}, which is not among `keys`. {suggest(key, keys)}")
+        for field in fields:
+            if width := width_of(field):
+                self.chosen(field, width)
+        return fields
+
+    def chosen(self, field: Field, width: int) -> Array | None:
+        """The dimensions to treat, or None if the options do not say."""
+        mask = self.mask.get(field.key) if isinstance(self.mask, Mapping) else self.mask
+        given = next((given for given in (mask, self.dims, self.skip) if given is not None), None)
+        if given is None:
+            return None
+        chosen: Array = flags(given, field, width) != (self.skip is not None)
+        return chosen
+
+    def treated(self, field: Field, width: int) -> Array:
+        chosen = self.chosen(field, width)
+        return np.ones(width, bool) if chosen is None else chosen
+
+
+def require_finite(vectors: Array, treated: Array | bool = True, frames: Array | None = None) -> None:
+    finite = np.isfinite(vectors)
+    if not finite.all() and (bad := ~finite & treated).any():
+        at = np.argwhere(bad)[0]
+        raise DataError(
+            f"dimension {at[-1]} is {vectors[tuple(at)]}, which cannot be coded. "
+            "Mend the value where it is made, or leave its episode out.",
+            frame=None if frames is None else int(frames[at[0]]),
+        )
+
+
+def pool(
+    scan: Scan,
+    fields: Sequence[Field],
+    treated: Mapping[str, Array],
+    *,
+    quantiles: Sequence[str],
+    per_step: bool = False,
+    skip_padding: bool = False,
+) -> dict[str, Statistics]:
+    """Each field's statistics, in one pass. `quantiles` are the keys that need them."""
+    pooled = {}
+    for field in fields:
+        shape = [side or 0 for side in (*field.window[-1:] * per_step, *(field.shape or (1,)))]
+        pooled[field.key] = Statistics(shape, field.dtype, quantiles=field.key in quantiles)
+    masks = {field.key: mask_key(field.key) for field in fields if skip_padding and field.window}
+
+    def prepare(values: Mapping[str, Array], frames: Array) -> Mapping[str, Array]:
+        prepared = {}
+        for field in fields:
+            vectors, real = _vectors_and_presence(values[field.key], field)
+            if field.key in masks:
+                real = real & values[masks[field.key]]
+            real = real.reshape(real.shape + (1,) * (vectors.ndim - real.ndim))
+            finite = np.isfinite(vectors)
+            if not (finite.all() and real.all()):
+                with located(field=field.key):
+                    require_finite(vectors, real & treated.get(field.key, True), frames)
+                vectors = np.where(finite & real, vectors, np.nan)
+            prepared[field.key] = vectors
+        return prepared
+
+    for values in scan([*pooled, *masks.values()], prepare):
+        for key, statistics in pooled.items():
+            statistics.add(values[key])
+    for key, statistics in pooled.items():
+        if ((statistics.moments().n == 0) & treated.get(key, True)).any():
+            cause = "some step of its window is always padding" if per_step and key in masks else "no frame has a value"
+            raise DataError(f"there is nothing to fit: {cause}. Check the split and the steps before.", field=key)
+    return pooled
+
+
+def require_fixed_shape(field: Field) -> None:
+    if field.is_ragged:
+        raise UsageError(f"{field.key!r} is {field.describe()}, and statistics need a fixed shape. Leave it out.")
+
+
+def _vectors_and_presence(values: Array, field: Field) -> tuple[Array, Array]:
+    stacked = dense(values, field)
+    if stacked is not None:
+        return as_vectors(stacked, field), np.array(True)
+    present = np.array([cell is not None for cell in values.flat]).reshape(values.shape)
+    stacked = np.zeros(values.shape + tuple(side or 0 for side in field.shape), field.dtype)
+    if present.any():
+        stacked[present] = [resolve(cell) for cell in values[present]]
+    return as_vectors(stacked, field), present
