@@ -40,8 +40,9 @@ def read(folder=None, name=None, data_dir=None):
     for split, info in builder.info.splits.items():
         if builder.info.file_format.value == "array_record":
             source = builder.as_data_source(split)
-            episodes = [source[i] for i in range(len(source))]
             records = [source.data_source[i] for i in range(len(source))]
+            # The data source itself would decode JPEG with Pillow, whose pixels are not TensorFlow's.
+            episodes = map(builder.info.features.deserialize_example, records)
         else:
             episodes = builder.as_dataset(split, read_config=IN_ORDER)
             records = tf.data.TFRecordDataset(list(map(str, info.filepaths))).as_numpy_iterator()
@@ -54,7 +55,7 @@ def read(folder=None, name=None, data_dir=None):
 def positions(folder, expression):
     """The shard and offset of each episode that a split expression picks."""
     instructions = tfds.builder_from_directory(folder).info.splits[expression].file_instructions
-    return [(Path(i.filename).name, i.skip + n) for i in instructions for n in range(i.num_examples)]
+    return [(Path(i.filename).name, i.skip + n) for i in instructions for n in range(i.examples_in_shard - i.skip if i.take == -1 else i.take)]
 
 
 def resize(file, size):
