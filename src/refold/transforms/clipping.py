@@ -11,12 +11,16 @@ from refold.data.errors import DataError
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array, resolve
+from refold.media.outlines import OutlinedMasks
 from refold.media.warp import Warp
 from refold.transforms.ops import Compute, Part, scratch
 
 
 def clip_boxes(schema: Schema, keys: Sequence[str], warp: Field) -> Iterable[Part]:
     """Clip the boxes among `keys` to the grid that `warp` leads to."""
+    for points in (schema[key] for key in keys if schema[key].kind == "points"):
+        if points.names and points.shape[-2:] == (len(points.names), 3):
+            yield Compute(points, [points, warp], _hide_outside)
     for boxes in (schema[key] for key in keys if schema[key].kind == "boxes"):
         yield Compute(boxes, [boxes, warp], _clip)
         if len(boxes.shape) != 2:
@@ -35,7 +39,16 @@ def _clip(boxes: Array, warp: Array) -> Array:
     return clipped
 
 
+def _hide_outside(keypoints: Array, warp: Array) -> Array:
+    """COCO's mark for a key point that is not there is (0, 0, 0)."""
+    height, width = Warp.from_array(warp).after
+    inside = ((keypoints[..., :2] >= 0) & (keypoints[..., :2] <= (width, height))).all(axis=-1, keepdims=True)
+    return np.where(inside, keypoints, 0).astype(keypoints.dtype)
+
+
 def _take_rows(element: Any, kept: Array) -> Any:
+    if isinstance(element, OutlinedMasks):
+        return element.rows(kept)
     rows = resolve(element)
     if len(rows) != len(kept):
         raise DataError(f"it has {len(rows)} rows for {len(kept)} boxes. Each box needs one.")

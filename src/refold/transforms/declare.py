@@ -135,7 +135,7 @@ def _check_links(field: Field, schema: Schema) -> None:
     seen = [field.key]
     while field.camera is not None and field.camera != field.key:
         field = schema[field.camera]
-        if not field.is_picture:
+        if not field.is_picture and field.kind != "text":  # A path, until `load_image` reads it.
             raise UsageError(f"its camera {field.key!r} is {field.describe()}. A camera must be a picture.")
         if field.key in seen:
             raise UsageError(f"it and {seen[-1]!r} are each other's camera. Keep one of the two lines.")

@@ -16,6 +16,7 @@ from refold.data.field import PICTURE_KINDS, Field, Size, describe_shape, pixel_
 from refold.data.schema import Schema
 from refold.data.values import Array, Lazy, resolve
 from refold.media.codecs import check_pixel_limit, with_fitting_encoding
+from refold.media.outlines import OutlinedMasks
 from refold.media.resample import Filter
 from refold.media.warp import Fill, Warp, warp_picture
 from refold.transforms.base import Transform, pick, require_unused
@@ -50,6 +51,9 @@ class Geometric(Transform):
 
     def keeps_every_pixel(self) -> bool:
         return False
+
+    def stays_upright(self) -> bool:
+        return True
 
     def filter_for(self, field: Field) -> Filter:
         return Filter("bilinear") if field.kind == "image" else NEAREST
@@ -127,7 +131,7 @@ class Geometric(Transform):
             if field.kind in ("intrinsics", "boxes", "points"):
                 new = field if field.dtype.startswith("float") else field.replace(dtype="float32")
                 forward = backward = partial(_follow_coordinates, field=new)
-                bound = math.inf if field.kind == "boxes" and not (warp and warp.is_upright) else 1e-3
+                bound = math.inf if field.kind == "boxes" and not self.stays_upright() else 1e-3
             else:
                 new = with_fitting_encoding(field.with_size(size))
                 new = new.replace(camera=None) if field is picture else new
@@ -193,8 +197,12 @@ def _follow_picture(element: Array | Lazy, warp: Warp, *, field: Field, how: Fil
         )
     if not field.channels_first or len(field.shape) == 2:
         return warp_picture(element, warp, how, fill, fuse=fuse)
-    moved = warp_picture(np.moveaxis(resolve(element), 0, -1), warp, how, fill, fuse=False)
-    return np.moveaxis(resolve(moved), -1, 0)
+
+    def move_planes(planes: Array) -> Array:
+        moved: Array = resolve(warp_picture(np.moveaxis(planes, 0, -1), warp, how, fill, fuse=False))
+        return np.moveaxis(moved, -1, 0)
+
+    return element.warped(warp, move_planes) if isinstance(element, OutlinedMasks) else move_planes(resolve(element))
 
 
 def _follow_coordinates(element: Array, warp: Warp, *, field: Field) -> Array:
