@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Column(ABC):
 
     frame_bytes = 0
     """About how much memory producing one frame takes."""
+    inputs: Sequence[Column] = ()
+    """The columns that it is computed from."""
     is_constant = False
     """Every frame gives the same value, and frame 0 can be read even from an empty episode."""
 
@@ -62,12 +64,12 @@ class ArrayColumn(Column):
 
 class _Taken(Column):
     def __init__(self, source: Column, frames: Frames) -> None:
-        self.source = source
+        self.inputs = [source]
         self.frames = frames
         self.frame_bytes = source.frame_bytes
 
     def read(self, frames: Frames, reading: Reading) -> Array:
-        return reading.get(self.source, self.frames[frames])
+        return reading.get(self.inputs[0], self.frames[frames])
 
 
 def as_slice(frames: Frames) -> slice | None:

@@ -104,12 +104,12 @@ class Location:
             file.seek(start)
             return file.read(length)
 
-    def read_json(self) -> Any:
+    def read_json(self, limit: int = limits.METADATA_BYTES) -> Any:
         info = self.info()
         if info is None:
             raise MetadataError("the file is missing. Copy or download the dataset again.", file=self)
-        if info.size > limits.METADATA_BYTES:
-            raise MetadataError(f"it is past the limit of {limits.METADATA_BYTES >> 20} MiB.", file=self)
+        if info.size > limit:
+            raise MetadataError(f"it is past the limit of {limit >> 20} MiB.", file=self)
         try:
             return json.loads(self.read())
         except RecursionError:

@@ -108,6 +108,9 @@ class Finished(NamedTuple):
 class Format(ABC):
     """Keep the module of a format light, and import its reader and writer when they are asked for."""
 
+    IS_LAST_RESORT: ClassVar[bool] = False
+    """It has no file that marks it for certain, so it is tried after all that have."""
+
     @abstractmethod
     def recognises(self, location: Location) -> bool: ...
 

@@ -21,7 +21,7 @@ def open(path: PathLike | Location, split: str | None = None, **options: Any) ->
         siblings = location.parent.folders()
         hint = suggest(location.name, siblings) if 0 < len(siblings) < 1000 else ""
         raise UsageError(f"there is nothing at {location}. {hint if hint.startswith('Did') else 'Check the path.'}")
-    formats = (FORMATS[name]() for name in FORMATS)
+    formats = (FORMATS[name]() for last in (False, True) for name in FORMATS if last == FORMATS[name].IS_LAST_RESORT)
     found = next((candidate for candidate in formats if candidate.recognises(location)), None)
     if found is None:
         raise _not_a_dataset(location)

@@ -1,0 +1,89 @@
+"""One picture's instances as COCO records. What no step changed is written exactly as it was read."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from refold.data.errors import DataError
+from refold.data.values import Array, resolve
+from refold.formats.coco.masks import run_lengths
+from refold.media.outlines import OutlinedMasks, polygon_area
+
+ROLES = ("boxes", "labels", "crowd", "instances", "masks", "keypoints")
+_RECORD_KEYS = {"masks": ["segmentation"], "keypoints": ["keypoints", "num_keypoints"]}
+
+
+def instance_records(
+    values: Mapping[str, Any],
+    changed: Collection[str],
+    originals: Sequence[Mapping[str, Any]],
+    dropped: Collection[str],
+) -> list[dict[str, Any]]:
+    """`values` has an element for some of the `ROLES`, and `originals` are the records that the source had."""
+    count = len(values["boxes"])
+    for role, element in values.items():
+        if element.shape[0] != count:
+            raise DataError(f"it has {element.shape[0]} rows for {count} boxes. Each box needs one.", field=role)
+    if "instances" in values and originals:
+        originals = [originals[position] for position in values["instances"]]
+    elif len(originals) != count:
+        originals = [{}] * count
+    records = []
+    for row, original in enumerate(originals):
+        gone = [key for role in dropped for key in _RECORD_KEYS.get(role, ())]
+        record = {key: value for key, value in original.items() if key not in gone}
+        for role in (role for role in ROLES if role in values and (role in changed or not original)):
+            record.update(_entries(role, values[role], row, original))
+        records.append(record if original else {"iscrowd": 0, "category_id": 1, **record})
+    return records
+
+
+def _numbers(array: Array) -> list[float]:
+    # Finer than any annotation, and coarse enough to hide float32's noise.
+    return [float(number) for number in np.round(np.ravel(array).astype(np.float64), 4)]
+
+
+def _entries(role: str, element: Any, row: int, original: Mapping[str, Any]) -> dict[str, Any]:
+    if role == "boxes":
+        x1, y1, x2, y2 = element[row].astype(np.float64)
+        return {
+            "bbox": _numbers(np.array([x1, y1, x2 - x1, y2 - y1])),
+            **_area((x2 - x1) * (y2 - y1), original, "bbox"),
+        }
+    if role == "labels":
+        return {"category_id": int(element[row])}
+    if role == "crowd":
+        return {"iscrowd": int(element[row])}
+    if role == "keypoints" and (original.get("keypoints") or not original):
+        points = element[row][: len(original.get("keypoints", ())) // 3 or None]
+        flat = [number if i % 3 < 2 else int(number) for i, number in enumerate(_numbers(points))]
+        return {"keypoints": flat, "num_keypoints": int(np.count_nonzero(points[:, 2]))}
+    if role == "masks" and (original.get("segmentation") or not original):
+        return _segmentation(element, row, original)
+    return {}
+
+
+def _segmentation(masks: Any, row: int, original: Mapping[str, Any]) -> dict[str, Any]:
+    polygons = masks.outlines[row] if isinstance(masks, OutlinedMasks) else None
+    if polygons:
+        area = _area(sum(map(polygon_area, polygons)), original, "segmentation")
+        return {"segmentation": [_numbers(polygon) for polygon in polygons], **area}
+    # pycocotools cannot draw an empty list of polygons, so one that left the frame becomes an empty mask.
+    mask = resolve(masks)[row] if polygons is None else np.zeros(masks.shape[1:], bool)
+    was = original.get("segmentation")
+    compressed = not (isinstance(was, dict) and isinstance(was.get("counts"), list))
+    return {"segmentation": run_lengths(mask, compressed=compressed), "area": int(np.count_nonzero(mask))}
+
+
+def _area(measured: float, original: Mapping[str, Any], shape_key: str) -> dict[str, float]:
+    """The stated area, grown as much as the box or the polygons have. It need not equal either's own."""
+    shape = original.get(shape_key)
+    before = 0.0
+    if shape and "area" in original:
+        before = (
+            shape[2] * shape[3] if shape_key == "bbox" else sum(polygon_area(np.reshape(p, (-1, 2))) for p in shape)
+        )
+    return {"area": round(float(original["area"] * measured / before if before else measured), 4)}
