@@ -55,7 +55,11 @@ def read(folder=None, name=None, data_dir=None):
 def positions(folder, expression):
     """The shard and offset of each episode that a split expression picks."""
     instructions = tfds.builder_from_directory(folder).info.splits[expression].file_instructions
-    return [(Path(i.filename).name, i.skip + n) for i in instructions for n in range(i.examples_in_shard - i.skip if i.take == -1 else i.take)]
+    return [
+        (Path(i.filename).name, i.skip + n)
+        for i in instructions
+        for n in range(i.examples_in_shard - i.skip if i.take == -1 else i.take)
+    ]
 
 
 def resize(file, size):

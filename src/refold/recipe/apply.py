@@ -14,14 +14,14 @@ import numpy as np
 
 from refold.data.column import ArrayColumn, Reading
 from refold.data.episode import Episode
-from refold.data.errors import DataError, RefoldError, UsageError, listing, located, suggest, warn
+from refold.data.errors import RefoldError, UsageError, located, suggest, warn
 from refold.data.field import Field, Shape
 from refold.data.kinds import attach_cameras, attach_rows, infer_kind
 from refold.data.schema import Schema
 from refold.data.values import Array, dense, unbox
 from refold.recipe.collate import collate
 from refold.recipe.fit import stored_state
-from refold.recipe.observe import flatten, observe
+from refold.recipe.observe import by_key, observe
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed
 from refold.recipe.trace import Trace
@@ -87,18 +87,14 @@ class Server:
         return outputs, Trace(self._fingerprint, self._source, observed.schema, remembered, batch_size)
 
     def _observe(self, samples: Sequence[Mapping[str, Any]]) -> Episode:
-        flat = [dict(flatten(sample)) for sample in samples]
-        for number, sample in enumerate(flat):
-            if sample.keys() != flat[0].keys():
-                odd = listing(sorted(sample.keys() ^ flat[0].keys()))
-                raise DataError(f"it differs from sample 0 in the keys {odd}. Give all the same.", sample=number)
+        given = by_key(samples)
         known = self._fit.schema if self._fit else Schema()
-        if not flat:
-            fields = [*known.values()] or self._absent_fields(Schema())
+        if not samples:
+            fields = [*known.values()] or self._named_fields()
             return Episode(Schema(fields), {f.key: ArrayColumn(np.empty(0, object)) for f in fields}, 0)
-        observed = [observe(key, [sample[key] for sample in flat], known.get(key), self._spec(key)) for key in flat[0]]
+        observed = [observe(key, values, known.get(key), self._spec(key)) for key, values in given.items()]
         columns = {field.key: ArrayColumn(values) for field, values in observed}
-        return Episode(Schema((field for field, _ in observed), known.fps), columns, len(flat))
+        return Episode(Schema((field for field, _ in observed), known.fps), columns, len(samples))
 
     def _spec(self, key: str) -> FieldSpec | None:
         matches = (spec for pattern, spec in self._specs.items() if fnmatchcase(key, pattern))
@@ -146,6 +142,16 @@ class Server:
                 shape = _USUAL_SHAPES.get(kind, (None,)) if spec.shape is None else spec.shape
                 fields.append(Field(key, kind, dtype, shape))
         return fields
+
+    def _named_fields(self) -> list[Field]:
+        """Stand-ins for an empty batch, which shows no keys. As with None, what nothing describes is text."""
+        schema = Schema(self._absent_fields(Schema()))
+        for count, step in enumerate(self._steps):
+            made = make_plan(self._steps[:count], schema, partial(stored_state, None)).schema
+            keys = getattr(step.transform, "keys", None) or ()
+            missing = [key for key in keys if key not in made and not set(key) & set("*?[")]
+            schema = schema.with_fields(Field(key, "text", "string") for key in missing)
+        return [*schema.values()]
 
     def _check_presence(self, plan: Plan, observed: Schema) -> None:
         for lineage in plan.lineage.values():

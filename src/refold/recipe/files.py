@@ -31,7 +31,7 @@ def read_recipe(file: Location) -> Any:
 def _parse_json(text: bytes) -> Any:
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats)
-        written = {key: data[key] for key in data if key != "fitted"} if isinstance(data, dict) else data
+        written = {key: data[key] for key in data.keys() - {"fitted", "assets"}} if isinstance(data, dict) else data
         compact = json.dumps(written, separators=(",", ":"))
     except RecursionError:
         raise UsageError(_TOO_DEEP) from None

@@ -32,7 +32,7 @@ from refold.transforms.statistics_files import Entry, laid_out
 
 RECIPE_VERSION = 1
 DEFAULT_TARGETS = ("action", "action/*")
-_SECTIONS = ("version", "fields", "targets", "prepare", "transforms", "fitted")
+_SECTIONS = ("version", "fields", "targets", "prepare", "transforms", "fitted", "assets")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,25 +85,29 @@ class Recipe:
             raise UsageError("'targets' must be a list of keys.")
         if not isinstance(given.get("fitted", {}), Mapping):
             raise UsageError("the section 'fitted' is damaged. Remove it and fit again.")
+        assets = given.get("assets", {})
+        if not isinstance(assets, Mapping):
+            raise UsageError("the section 'assets' is damaged. Restore the file, or remove the section.")
         with located(step="fields"):
             fields = parse_options(Declare, {"fields": given["fields"]}).fields if "fields" in given else {}
         return cls(
             fields,
-            parse_steps("prepare", given.get("prepare", ())),
-            parse_steps("transforms", given.get("transforms", ())),
+            tuple(step.with_assets(assets) for step in parse_steps("prepare", given.get("prepare", ()))),
+            tuple(step.with_assets(assets) for step in parse_steps("transforms", given.get("transforms", ()))),
             tuple(targets),
             {source: Fit.from_dict(copy.deepcopy(data)) for source, data in given.get("fitted", {}).items()},
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain JSON data that `from_dict` takes."""
+    def to_dict(self, *, as_record: bool = False) -> dict[str, Any]:
+        """Plain JSON data that `from_dict` takes. With `as_record`, a step that cannot be saved is only named."""
         sections = {
             "version": RECIPE_VERSION,
             "fields": {key: spec.model_dump(mode="json") for key, spec in self.fields.items()},
             "targets": None if self.targets == DEFAULT_TARGETS else list(self.targets),
-            "prepare": [step.to_dict() for step in self.prepare],
-            "transforms": [step.to_dict() for step in self.transforms],
+            "prepare": [step.to_record() if as_record else step.to_dict() for step in self.prepare],
+            "transforms": [step.to_record() if as_record else step.to_dict() for step in self.transforms],
             "fitted": {source: copy.deepcopy(fitted.to_dict()) for source, fitted in self.fits.items()},
+            "assets": {name: data for step in self.steps for name, data in step.transform.assets().items()},
         }
         return {name: value for name, value in sections.items() if value or (name == "targets" and value == [])}
 

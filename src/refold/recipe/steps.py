@@ -81,7 +81,8 @@ def list_steps(sections: Mapping[str, Sequence[Transform]]) -> list[Listed]:
     chain = ""
     for section, transforms in sections.items():
         for number, transform in enumerate(transforms, 1):
-            chain = fingerprint([chain, transform.identity()])
             label = "fields" if section == "fields" else _label(section, number, transform.step_name)
+            with located(step=label):  # Its identity may be the content of a file, which can be missing.
+                chain = fingerprint([chain, transform.identity()])
             listed.append(Listed(transform, section, label, chain))
     return listed

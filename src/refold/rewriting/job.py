@@ -82,9 +82,9 @@ class Job:
             with located(step=step.label):
                 for op in step.ops:
                     op.check(dataset)
-        record = {"recipe": recipe.to_dict(), "applied": len(plan.steps)}
+        record = {"recipe": recipe.to_dict(as_record=True), "applied": len(plan.steps)}
         left = tuple(step.label for step in whole.steps[len(plan.steps) :])
-        code = fingerprint([_source_code(type(step.transform)) for step in recipe.steps])
+        code = fingerprint([_source_code(code) for step in recipe.steps for code in step.transform.code()])
         return cls(dataset, folder, plan, to or dataset.reader.format, record, code, left_for_loader=left, **rest)
 
     @property
@@ -204,10 +204,10 @@ def refuse_overlap(dataset: Dataset, dest: Location) -> None:
             )
 
 
-def _source_code(cls: type) -> str:
-    if cls.__module__.startswith("refold."):
+def _source_code(code: Any) -> str:
+    if str(getattr(code, "__module__", "")).startswith("refold."):
         return ""
     try:
-        return inspect.getsource(cls)
+        return inspect.getsource(code)
     except (OSError, TypeError):  # Typed at a prompt.
         return ""

@@ -37,6 +37,22 @@ class Transform(Options):
         """This step as a recipe file holds it."""
         return {self.step_name: self.model_dump(mode="json", by_alias=True, exclude_defaults=True)}
 
+    def to_record(self) -> dict[str, Any]:
+        """This step as `refold.json` tells of it. Override it if `to_dict` may refuse."""
+        return self.to_dict()
+
+    def assets(self) -> Mapping[str, Any]:
+        """JSON copies of the files that the options name, by name. A saved recipe carries them along."""
+        return {}
+
+    def with_assets(self, assets: Mapping[str, Any]) -> Transform:
+        """This step, using a saved recipe's copies in place of the files."""
+        return self
+
+    def code(self) -> Sequence[Any]:
+        """The classes and functions that it runs. A rewrite does not resume once their source has changed."""
+        return [type(self)]
+
     def identity(self) -> Any:
         """JSON that is equal for steps that do the same. Override it if a step cannot always be saved."""
         return self.to_dict()
