@@ -116,11 +116,12 @@ def test_the_frozen_recipe_still_means_the_same():
     np.testing.assert_allclose(frozen.invert(coded, trace)["action"], [2.5, 0.95])
 
 
-def test_round_trip_errors_cover_both_sides_of_a_window():
+def test_round_trip_errors_cover_both_sides_of_a_step_that_stays():
     dataset = robot([[[0.0], [1], [2], [100]]])
     clipped = {"normalize": {"keys": "action", "method": "quantile", "quantiles": [0, 2 / 3], "clip": True}}
     binned = {"discretize": {"keys": "action", "bins": 1}}
-    for steps, error in (([clipped, Chunk()], 98), ([Chunk(), binned], 50)):
+    cases = ([clipped, Chunk()], 98), ([Chunk(), binned], 50), ([{"binarize": "action"}, binned], 0.5)
+    for steps, error in cases:
         plan = recipe(*steps).fit(dataset).plan(dataset.schema)
         (trip,) = round_trips(plan, passes.Passes(dataset))
         assert trip.errors.tolist() == [pytest.approx(error)]

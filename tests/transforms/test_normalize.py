@@ -267,3 +267,8 @@ def test_statistics_come_after_the_window_and_the_delta(per_step, skip_padding):
     for wrong in (np.zeros((4, 2)), np.zeros(2)) if per_step else ():
         with pytest.raises(DataError, match="at most 3 steps"):
             fitted.invert({"action": wrong}, trace)
+
+
+def test_a_result_too_large_for_its_dtype_is_refused():
+    with pytest.raises(DataError, match="'action'.*out of range for float32"):
+        there_and_back(normalize(robot([[[0], [1e-30]]])), np.array([[1e30]], "float32"))

@@ -85,4 +85,4 @@ def _describe(trip: RoundTrip) -> tuple[str, str, str]:
     field, worst = trip.field, int(trip.errors.argmax())
     name = f" ({field.names[worst]})" if field.names and len(field.names) == len(trip.errors) else ""
     where = f"in dimension {worst}{name}" if len(trip.errors) > 1 and trip.errors[worst] else ""
-    return field.key, f"{trip.errors[worst]:.3g} {field.unit or ''}", where
+    return field.key, f"{trip.errors[worst]:.3g} {field.unit or ''}".strip(), where

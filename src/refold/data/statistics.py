@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from refold.data.values import Array
 
 _BLOCK_VALUES = 1 << 21
+_BLOCK_ROWS = 1 << 17  # So that each of a table's many columns holds little.
 _SORTED_AT_ONCE = 1 << 21
 _PROBES = 2048
 
@@ -79,7 +80,8 @@ class Statistics:
         self.shape = tuple(shape)
         self._keeps_values = quantiles
         width = math.prod(self.shape)
-        self._block = np.empty((max(1, _BLOCK_VALUES // max(1, width)), width), np.result_type(dtype, np.float32))
+        rows = min(_BLOCK_ROWS, max(1, _BLOCK_VALUES // max(1, width)))
+        self._block = np.empty((rows, width), np.result_type(dtype, np.float32))
         self._filled = 0
         self._earlier = Moments.of(self._block[:0])
         self._file: IO[bytes] | None = None
@@ -126,7 +128,10 @@ class Statistics:
                 weakref.finalize(self, self._file.close)
             lanes.sort()
             self._file.seek(self._spilled * lanes.nbytes)
-            self._file.write(lanes.data)
+            try:
+                self._file.write(lanes.data)
+            except OSError as error:  # The file has no name, and the user must know which disk is full.
+                raise OSError(error.errno, error.strerror, f"{tempfile.gettempdir()} (TMPDIR)") from None
             self._spilled += 1
 
     def _sorted_runs(self, dimension: int) -> Iterator[Array]:

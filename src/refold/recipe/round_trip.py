@@ -15,6 +15,7 @@ from refold.data.values import Array, dense, elements, resolve
 from refold.recipe.invert import _undo
 from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, Step
+from refold.transforms.ops import Compute
 
 
 class RoundTrip(NamedTuple):
@@ -27,31 +28,39 @@ class RoundTrip(NamedTuple):
 def round_trips(plan: Plan, passes: Passes) -> list[RoundTrip]:
     """For each field of numbers that `transforms` change, and that comes back."""
     start = next((i for i, step in enumerate(plan.steps) if step.section == "transforms"), len(plan.steps))
-    prepare = Plan(plan.input, plan.steps[:start])
     steps = plan.steps[start:]
-    fields = [field for field in prepare.schema.values() if field.is_numeric and field.kind in ("array", "category")]
+    fields = list(filter(_holds_numbers, steps[0].before.values())) if steps else []
     written = {key for step in steps for undo in step.undos for key in undo.op.flows}
     if not any(field.key in written for field in fields):
         return []
-    # A window is not undone, so the steps on either side of one are measured apart, and their errors add up.
-    windows = [i for i, step in enumerate(steps) if step.scope == "window"]
-    stretches = [(a + 1, b) for a, b in pairwise([-1, *windows, len(steps)]) if a + 1 < b]
+    # What is meant to stay is no error. The steps on either side are measured apart, and their errors add up.
+    cuts = [i for i, step in enumerate(steps) if _changes_numbers_for_good(step)]
+    stretches = [(a + 1, b) for a, b in pairwise([-1, *cuts, len(steps)]) if a + 1 < b]
 
     def measure(source: Episode) -> Iterator[tuple[int, str, Array]]:
-        stages = [prepare.run(source)]
-        for step in steps:
-            stages.append(None if stages[-1] is None else step.run(stages[-1]))
+        stages = [source]
+        for step in plan.steps:
+            if (output := step.run(stages[-1])) is None:
+                return
+            stages.append(output)
         for first, last in stretches:
-            before, after = stages[first], stages[last]
-            if before is not None and after is not None and len(before) == len(after):
-                before, after = _unwound(before, steps[:first]), _unwound(after, steps[:last])
-                yield from ((first, key, errors) for key, errors in _differences(before, after, fields))
+            before, after = (_unwound(stages[start + end], steps[:end]) for end in (first, last))
+            yield from ((first, key, errors) for key, errors in _differences(before, after, fields))
 
     worst: dict[str, dict[int, Array]] = {}
     for stretch, key, errors in passes.run(measure, plan.takes_rows):
         known = worst.setdefault(key, {})
         known[stretch] = np.fmax(known.get(stretch, 0), errors)
     return [RoundTrip(field, np.sum([*worst[field.key].values()], 0)) for field in fields if field.key in worst]
+
+
+def _holds_numbers(field: Field) -> bool:
+    return field.is_numeric and field.kind in ("array", "category")
+
+
+def _changes_numbers_for_good(step: Step) -> bool:
+    computed = [step.before.get(op.field.key) for op in step.ops if isinstance(op, Compute)]
+    return step.scope in ("episode", "window") or (not step.undos and any(map(_holds_numbers, filter(None, computed))))
 
 
 def _unwound(episode: Episode, steps: Sequence[Step]) -> Episode:

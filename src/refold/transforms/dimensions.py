@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,9 @@ def as_floats(field: Field) -> Field:
 
 def restore(values: Array, field: Field) -> Array:
     """Computed numbers in the field's own dtype. An integer takes the nearest value that it can hold."""
+    if "float" in field.dtype:
+        with suppress(FloatingPointError), np.errstate(over="raise"):  # Only an overflow needs `convert`, to name it.
+            return np.asarray(values).astype(field.dtype)
     return convert(values, field.dtype, "nearest", clip="float" not in field.dtype)
 
 
