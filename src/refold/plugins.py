@@ -11,20 +11,23 @@ from typing import Any, TypeVar
 from refold.data.errors import RefoldError, UsageError
 from refold.formats.base import FORMATS, Format
 from refold.transforms.base import Transform, transform
+from refold.transforms.map import FUNCTIONS
 
 T = TypeVar("T", bound=Callable[..., Any])
 
 
 def register(name: str) -> Callable[[T], T]:
-    """Decorate a transform or a format, so that recipes and commands can call it by `name`."""
+    """Decorate a transform, a format or a function for `map`, so that recipes and commands can call it by `name`."""
 
     def add(entry: T) -> T:
         if isinstance(entry, type) and issubclass(entry, Transform):
             transform(name)(entry)
         elif isinstance(entry, type) and issubclass(entry, Format):
             FORMATS.add(name, entry)
+        elif callable(entry) and not isinstance(entry, type):
+            FUNCTIONS.add(name, entry)
         else:
-            raise UsageError(f"{entry!r} is neither a Transform nor a Format, so it cannot be registered.")
+            raise UsageError(f"{entry!r} is no Transform, Format or function, so it cannot be registered.")
         return entry
 
     if not isinstance(name, str):

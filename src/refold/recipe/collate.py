@@ -11,6 +11,7 @@ from refold.data.errors import DataError, located
 from refold.data.field import Field, describe_shape, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array, is_boxed, resolve, unbox
+from refold.tokens.rows import real_positions
 
 
 def collate(values: Mapping[str, Array], schema: Schema) -> dict[str, Any]:
@@ -39,6 +40,8 @@ def collate(values: Mapping[str, Array], schema: Schema) -> dict[str, Any]:
 
 def _padded(column: Array, field: Field) -> tuple[Array, Array | None]:
     """The stacked elements, and which of them, or which of their rows, are real. None if that cannot vary."""
+    if field.shape == (None,) and set(map(type, rows := column.ravel().tolist())) == {np.ndarray}:
+        return _padded_rows(rows, column.shape, field)
     cells = [resolve(cell) for cell in column.flat]
     shapes = {np.shape(cell) for cell in cells if cell is not None}
     if field.is_picture and len(sizes := {field.replace(shape=shape).size or () for shape in shapes}) > 1:
@@ -63,3 +66,13 @@ def _padded(column: Array, field: Field) -> tuple[Array, Array | None]:
             stacked[position, ...][region] = cell
             real[position, ...][region[:mask_rank]] = True
     return stacked.reshape(column.shape + shape), real.reshape(column.shape + shape[:mask_rank])
+
+
+def _padded_rows(rows: list[Array], lead: tuple[int, ...], field: Field) -> tuple[Array, Array]:
+    """The same for plain rows, such as tokens, without a step of Python for each."""
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    width = int(lengths.max())
+    real = real_positions(lengths, width, field.fill_side).reshape(*lead, width)
+    stacked = np.full(real.shape, field.fill, field.dtype)
+    stacked[real] = np.concatenate(rows)
+    return stacked, real

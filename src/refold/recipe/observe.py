@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from refold.data import limits
 from refold.data.errors import DataError, UsageError, listing, located
 from refold.data.field import Field, Shape, describe_shape, shape_fits
 from refold.data.kinds import infer_kind
@@ -83,13 +84,28 @@ def observe(key: str, given: Sequence[Any], known: Field | None, spec: FieldSpec
     with located(field=key):
         if set(map(type, given)) == {str} and (known is None or (known.kind, known.shape) == ("text", ())):
             return known or _inferred(key, "string", (), spec), box(given)
-        arrays = [None if value is None else to_array(value) for value in given]
+        try:
+            arrays = [None if value is None else to_array(value) for value in given]
+        except DataError:
+            if uneven := _uneven_text(key, given, known):
+                return uneven
+            raise
         present = [array for array in arrays if array is not None]
         if not present:
             return known or _inferred(key, "string", (), None), box(arrays)
         dtype, shape = _common_dtype(present, known, spec), _common_shape(present)
         field = _checked(known, dtype, shape) if known else _inferred(key, dtype, shape, spec)
         return field, _gathered(arrays, field)
+
+
+def _uneven_text(key: str, given: Sequence[Any], known: Field | None) -> tuple[Field, Array] | None:
+    """Lists of strings whose lengths differ make no array, but are text all the same."""
+    level, depth = [value for value in given if value is not None], 0
+    while level and all(isinstance(item, list) for item in level) and depth < limits.NESTING_DEPTH:
+        level, depth = [inner for item in level for inner in item], depth + 1
+    field = known or Field(key, "text", "string", (None,) * depth)
+    is_text = all(item is None or isinstance(item, str) for item in level)
+    return (field, box(given)) if is_text and (field.kind, field.shape) == ("text", (None,) * depth) else None
 
 
 def _common_dtype(arrays: Sequence[Array], known: Field | None, spec: FieldSpec | None) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import model_validator
 
 from refold.data.errors import UsageError
-from refold.data.field import mask_key, pixel_mask_key
+from refold.data.field import Field, mask_key, pixel_mask_key
 from refold.data.schema import Schema
 from refold.transforms.base import Transform, require_unused, transform
 from refold.transforms.ops import Move, Part, Undo
@@ -27,6 +27,11 @@ def _companions(schema: Schema, key: str, new_key: str) -> dict[str, str]:
 def _with_companions(schema: Schema, patterns: Iterable[str]) -> list[str]:
     keys = [field.key for field in schema.match(patterns)]
     return keys + [mask for key in keys for mask in _companions(schema, key, key)]
+
+
+def _renamed(field: Field, names: Mapping[str, str]) -> Field:
+    links = {name: getattr(field, name) for name in ("key", "camera", "rows")}
+    return field.replace(**{name: names.get(link, link) for name, link in links.items()})
 
 
 @transform("select")
@@ -62,30 +67,26 @@ class Drop(Transform):
 
 
 class _Mapping(Transform):
-    keys: Mapping[str, str] = option(
-        about="Old name to new name. `a/*: b/*` takes a whole group. The word `keys` may be left out.",
-        min_length=1,
-    )
-
     @model_validator(mode="before")
     @classmethod
     def _bare_mapping(cls, given: Any) -> Any:
         return {"keys": given} if isinstance(given, Mapping) and not isinstance(given.get("keys"), Mapping) else given
 
-    def new_keys(self, schema: Schema) -> dict[str, str]:
-        names: dict[str, str] = {}
-        for old, new in self.keys.items():
-            if old not in schema and old.endswith("*") and new.endswith("*"):
-                names.update((f.key, new[:-1] + f.key[len(old) - 1 :]) for f in schema.match([old]))
-            else:
-                names[schema[old].key] = new
-        for old, new in list(names.items()):
-            if not all(new.split("/")):
-                raise UsageError(f"{new!r} is no name for {old!r}: each part between slashes needs a letter.")
-            names = {**_companions(schema, old, new), **names}
-        if len(set(names.values())) < len(names):
-            raise UsageError("two fields would get the same name. Give each its own.")
-        return names
+
+def _new_keys(schema: Schema, keys: Mapping[str, str]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for old, new in keys.items():
+        if old not in schema and old.endswith("*") and new.endswith("*"):
+            names.update((f.key, new[:-1] + f.key[len(old) - 1 :]) for f in schema.match([old]))
+        else:
+            names[schema[old].key] = new
+    for old, new in list(names.items()):
+        if not all(new.split("/")):
+            raise UsageError(f"{new!r} is no name for {old!r}: each part between slashes needs a letter.")
+        names = {**_companions(schema, old, new), **names}
+    if len(set(names.values())) < len(names):
+        raise UsageError("two fields would get the same name. Give each its own.")
+    return names
 
 
 @transform("rename")
@@ -98,14 +99,41 @@ class Rename(_Mapping):
         rename: {observation/image: observation/front}
     """
 
+    keys: Mapping[str, str] = option(
+        about="Old name to new name. `a/*: b/*` takes a whole group. The word `keys` may be left out.",
+        min_length=1,
+    )
+
     def bind(self, schema: Schema) -> Iterable[Part]:
-        names = self.new_keys(schema)
+        names = _new_keys(schema, self.keys)
         for new in names.values():
             require_unused(schema.without(names), new)
-        moves = []
-        for old in schema.values():
-            links = {name: getattr(old, name) for name in ("key", "camera", "rows")}
-            if any(link in names for link in links.values()):
-                moves.append((old, old.replace(**{name: names.get(link, link) for name, link in links.items()})))
+        moves = [(old, _renamed(old, names)) for old in schema.values() if {old.key, old.camera, old.rows} & {*names}]
         yield Move([(old.key, new) for old, new in moves], drop=list(names))
         yield Undo(Move([(new.key, old) for old, new in moves], drop=list(names.values())))
+
+
+@transform("copy")
+class Copy(_Mapping):
+    """Give a field further names, so that later steps can treat each in its own way. Its masks are copied too.
+
+    The copy of a picture is a camera of its own, with whatever is copied along with it. `invert` returns a copy
+    under its own name.
+
+    Example:
+        copy: {language_instruction: tokens}
+    """
+
+    keys: Mapping[str, Keys] = option(
+        about="A name to one new name or several. `a/*: b/*` takes a whole group. The word `keys` may be left out.",
+        min_length=1,
+    )
+
+    def bind(self, schema: Schema) -> Iterable[Part]:
+        for turn in range(max(map(len, self.keys.values()))):
+            names = _new_keys(schema, {old: new[turn] for old, new in self.keys.items() if turn < len(new)})
+            for new in names.values():
+                require_unused(schema, new)
+            copies = Move([(old, _renamed(schema[old], names)) for old in names])
+            schema = copies.reshape(schema)
+            yield copies
