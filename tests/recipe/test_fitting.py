@@ -52,7 +52,6 @@ def test_frames_are_pooled_over_train_alone_or_else_over_all():
 def test_cuts_and_workers_change_no_bit(monkeypatch):
     episodes = apart(9)
     whole = recipe(QUANTILE).fit(robot([np.concatenate(episodes)]))
-    monkeypatch.setattr(passes, "_BYTES_FOR_THREADS", 0)
     monkeypatch.setattr(episode_module, "_CHUNK_BYTES", 40)
     assert all(recipe(QUANTILE).fit(robot(episodes), workers=workers) == whole for workers in (1, 2, 8))
 

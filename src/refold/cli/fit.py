@@ -24,7 +24,7 @@ def fit(
         str | None, typer.Option(metavar="SPEC", help="Such as 'train[:10%]'. Default: train, or else all.")
     ] = None,
     read_options: shared.ReadOptions = None,
-    workers: shared.Workers = None,
+    workers: Annotated[int, typer.Option(metavar="N", min=1, help="Threads that read ahead, for slow storage.")] = 1,
     plugins: shared.Plugins = None,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave damaged episodes out.")] = False,
     exports: Annotated[
@@ -38,7 +38,6 @@ def fit(
     """
     from refold.recipe.passes import Passes
     from refold.recipe.round_trip import round_trips
-    from refold.rewriting.local import usable_cores
     from refold.transforms.statistics_files import LAYOUTS
 
     if recipe is None and not steps:
@@ -51,7 +50,6 @@ def fit(
     built = shared.build_recipe(recipe, steps)
     dataset = shared.open_source(source, split, read_options)
     _check_outputs([out, *(file for _, file in exported)], dataset, recipe)
-    workers = workers or usable_cores()
     with show_progress() as progress:
         fitted = built.fit(dataset, workers=workers, skip_bad=skip_bad, progress=progress)
         passes = Passes(dataset, workers, skip_bad, progress)

@@ -18,9 +18,6 @@ from refold.data.splits import Span
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Reading smaller episodes is mostly Python's own work, which threads only slow down.
-_BYTES_FOR_THREADS = 1 << 20
-
 
 @dataclass
 class Passes:
@@ -42,9 +39,7 @@ class Passes:
         self.episodes = self.skipped = done = 0
         total = sum(span.stop - span.start for span in self.spans)
         blocks = (block for span in self.spans for block in self.dataset.blocks(span, as_rows))
-        sizes = sum(info.size for info in self.dataset.reader.files.values())
-        is_heavy = sizes >= _BYTES_FOR_THREADS * len(Dataset(self.dataset.reader))
-        for pieces in _in_order(partial(self._start, read), blocks, self.workers if is_heavy else 1):
+        for pieces in _in_order(partial(self._start, read), blocks, self.workers):
             for count, results in pieces:
                 self.skipped += results is None
                 for number, result in enumerate(results or ()):
