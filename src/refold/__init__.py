@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from refold.plugins import register as register
     from refold.recipe.recipe import Recipe as Recipe
     from refold.rewriting.rewrite import rewrite as rewrite
+    from refold.tokens.column_codes import ColumnCodes as ColumnCodes
     from refold.transforms.base import FieldTransform as FieldTransform
     from refold.transforms.base import FittedTransform as FittedTransform
     from refold.transforms.base import Transform as Transform
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from refold.transforms.ops import Undo as Undo
 
 _MODULES = {
+    "ColumnCodes": "tokens.column_codes",
     "Compute": "transforms.ops",
     "DataError": "data.errors",
     "Dataset": "data.dataset",

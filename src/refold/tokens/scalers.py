@@ -1,0 +1,148 @@
+"""The monotone maps that spread a float column over its codes. They agree with scikit-learn's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from refold.data.values import Array
+
+Quantiles = Callable[[Array], Array]
+
+_MOST_QUANTILES = 100
+_TINY = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Quantile:
+    """Evenly spaced quantiles go to evenly spaced points of [0, 1]. Values past the ends clamp."""
+
+    quantiles: list[float]
+
+    @classmethod
+    def fit(cls, count: int, quantiles: Quantiles) -> Quantile:
+        # By way of percent, as scikit-learn does, since a last bit decides whether two quantiles tie.
+        fractions = np.linspace(0, 1, min(_MOST_QUANTILES, count)) * 100 / 100
+        return cls(np.maximum.accumulate(quantiles(fractions)).tolist())
+
+    @property
+    def corners(self) -> Array:
+        """The scaled values at which the slope changes."""
+        return np.linspace(0, 1, len(self.quantiles))
+
+    def scale(self, values: Array) -> Array:
+        knots, ranks = np.array(self.quantiles), self.corners
+        # Interpolating from both sides gives a run of tied quantiles its middle.
+        scaled = 0.5 * (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1]))
+        scaled[values >= knots[-1]] = 1
+        scaled[values <= knots[0]] = 0
+        return np.asarray(scaled)
+
+    def unscale(self, scaled: Array) -> Array:
+        return np.asarray(np.interp(scaled, self.corners, self.quantiles))
+
+
+@dataclass(frozen=True)
+class Robust:
+    """Linear: the median goes to 0, and the interquartile range becomes 1."""
+
+    median: float
+    iqr: float
+
+    @classmethod
+    def fit(cls, quantiles: Quantiles) -> Robust:
+        low, median, high = quantiles(np.array([0.25, 0.5, 0.75])).tolist()
+        return cls(median, high - low if high - low > 10 * _TINY * abs(median) else 1.0)
+
+    def scale(self, values: Array) -> Array:
+        return (values - self.median) / self.iqr
+
+    def unscale(self, scaled: Array) -> Array:
+        return scaled * self.iqr + self.median
+
+
+@dataclass(frozen=True)
+class YeoJohnson:
+    """The power transform that makes the column most nearly normal, then standardised."""
+
+    power: float
+    mean: float
+    std: float
+    origin: float = 0.0
+    """The signed `log1p` that the transform is measured from. Standardising cancels it, but a narrow column far
+    from zero would lose most of its digits without one."""
+
+    @classmethod
+    def fit(cls, distinct: Array, counts: Array) -> YeoJohnson:
+        logs, weights = _signed_log(distinct), counts / counts.sum()
+        nearest = float(logs[np.abs(logs).argmin()])
+        origin = nearest if abs(nearest) > 10 * (logs[-1] - logs[0]) else 0.0
+        if logs[0] == logs[-1]:
+            return cls(1.0, 0.0, 1.0, origin)
+        logs = logs - origin
+        mean_log = float((weights * logs).sum())
+
+        def moments(power: float) -> tuple[float, float]:
+            bent = cls(power, 0, 1, origin)._bend(logs)
+            mean = float((weights * bent).sum())
+            return mean, float((weights * (bent - mean) ** 2).sum())
+
+        def misfit(power: float) -> float:
+            variance = moments(power)[1]
+            return math.log(variance) / 2 - power * mean_log if 0 < variance < math.inf else math.inf
+
+        power = _least(misfit, *_usable_powers(float(logs[0]), float(logs[-1])))
+        mean, variance = moments(power)
+        return cls(power, mean, math.sqrt(variance) or 1.0, origin)
+
+    def scale(self, values: Array) -> Array:
+        return (self._bend(_signed_log(values) - self.origin) - self.mean) / self.std
+
+    def unscale(self, scaled: Array) -> Array:
+        bent = scaled * self.std + self.mean
+        powers = self._powers(bent)
+        logs = np.where(powers == 0, bent, np.log1p(bent * powers) / powers) + self.origin
+        return np.asarray(np.copysign(np.expm1(np.abs(logs)), logs))
+
+    def _bend(self, logs: Array) -> Array:
+        powers = self._powers(logs)
+        bent = np.expm1(logs * powers) / powers
+        return np.asarray(np.where(powers == 0, logs, bent) if self.power in (0, 2) else bent)
+
+    def _powers(self, signed: Array) -> Array:
+        return np.where((self.origin or signed) >= 0, self.power, self.power - 2)
+
+
+Scaler = Quantile | Robust | YeoJohnson
+SCALERS: dict[str, type[Scaler]] = {"quantile": Quantile, "robust": Robust, "yeo-johnson": YeoJohnson}
+
+
+def _signed_log(values: Array) -> Array:
+    return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
+
+
+def _usable_powers(lowest_log: float, highest_log: float) -> tuple[float, float]:
+    """Past these the transform overflows, or flattens until float64 cannot tell the values apart."""
+    flat, steep = 20, 300
+    up, down = max(highest_log, 1e-12), max(-lowest_log, 1e-12)
+    return max(-flat / up, 2 - steep / down), min(steep / up, 2 + flat / down)
+
+
+def _least(function: Callable[[float], float], low: float, high: float) -> float:
+    """Golden-section search. The likelihood has a single peak."""
+    share = (math.sqrt(5) - 1) / 2
+    left, right = high - share * (high - low), low + share * (high - low)
+    at_left, at_right = function(left), function(right)
+    while high - low > 1e-9 * max(1, abs(left)):
+        if at_left <= at_right:
+            high, right, at_right = right, left, at_left
+            left = high - share * (high - low)
+            at_left = function(left)
+        else:
+            low, left, at_left = left, right, at_right
+            right = low + share * (high - low)
+            at_right = function(right)
+    return (low + high) / 2
