@@ -1,0 +1,64 @@
+"""Tables: CSV, TSV and Parquet. A row is an episode of one frame, and pyarrow does the parsing."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from refold.data.dataset import Reader
+from refold.data.errors import UsageError, listing, located, require
+from refold.data.storage import Location
+from refold.formats.base import FORMATS, Format, Writer
+
+
+class _Table(Format):
+    suffixes: ClassVar[tuple[str, ...]]
+    """The first is the one that we write."""
+
+    def recognises(self, location: Location) -> bool:
+        file = self._file(location)
+        return file.name.lower().endswith(self.suffixes) and file.exists() and not file.is_folder()
+
+    def _file(self, location: Location) -> Location:
+        return location / f"data{self.suffixes[0]}" if location.is_folder() else location
+
+
+class Csv(_Table):
+    suffixes = (".csv", ".tsv", ".tab", ".txt")
+
+    def reader(self, location: Location, **options: Any) -> Reader:
+        require("pyarrow", "tables")
+        from refold.formats.table.delimited import DelimitedFile
+        from refold.formats.table.reader import TableReader
+
+        with located(file=self._file(location)):
+            return TableReader("csv", location, DelimitedFile(self._file(location), options))
+
+    def writer(self) -> type[Writer]:
+        require("pyarrow", "tables")
+        from refold.formats.table.writer import CsvWriter
+
+        return CsvWriter
+
+
+class Parquet(_Table):
+    suffixes = (".parquet", ".pq", ".parq")
+
+    def reader(self, location: Location, **options: Any) -> Reader:
+        require("pyarrow", "tables")
+        from refold.formats.table.parquet import ParquetFile
+        from refold.formats.table.reader import TableReader
+
+        if options:
+            raise UsageError(f"Parquet has no options, but got {listing(options)}.")
+        with located(file=self._file(location)):
+            return TableReader("parquet", location, ParquetFile(self._file(location)))
+
+    def writer(self) -> type[Writer]:
+        require("pyarrow", "tables")
+        from refold.formats.table.writer import ParquetWriter
+
+        return ParquetWriter
+
+
+FORMATS.add("csv", Csv)
+FORMATS.add("parquet", Parquet)

@@ -1,0 +1,173 @@
+"""Write a table. Each task leaves its rows in the work folder, and `finish` joins them into one file."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO, ClassVar, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv
+
+from refold.data.column import Reading
+from refold.data.episode import Episode
+from refold.data.errors import DataError, UsageError, located
+from refold.data.field import Field
+from refold.data.flat import element_names
+from refold.data.values import Frames
+from refold.formats.base import Finished, Output, Sink, Spread, Task, Writer, Written
+from refold.formats.provenance import WORK_FOLDER
+from refold.formats.table.arrow import NATIVE, plain_type, source_type, to_arrow, to_lanes
+from refold.formats.table.reader import StoredColumn, can_spread
+from refold.formats.table.spreadsheet import escape
+
+_BATCH_BYTES = 16 << 20
+_BATCH_ARRAYS = 1 << 15
+
+
+class _Slot(NamedTuple):
+    """Where a field goes."""
+
+    field: Field
+    names: list[str]
+    type: pa.DataType
+
+
+class TableWriter(Writer):
+    TAKES_ROWS = True
+    suffix: ClassVar[str]
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
+        self.manifest = f"data.{self.suffix}"
+        self.patterns = [self.manifest]
+        slots = {key: self._slot(field) for key, field in output.schema.items()}
+        self.slots = [slot for slot in slots.values() if slot]
+        self.losses = [f"{key}: {output.schema[key].describe()}" for key, slot in slots.items() if slot is None]
+        if not self.slots:
+            raise UsageError("a table can hold none of these fields. Choose another format with --to.")
+        # What tells the frames of an episode from those of the next.
+        wanted = {"split": len(output.source.splits) > 1, "episode_index": True, "frame_index": True}
+        is_table = output.source.reader.has_rows
+        self.numbering = [name for name in wanted if wanted[name] and not is_table and name not in output.schema]
+        columns = [(name, pa.string() if name == "split" else pa.int64()) for name in self.numbering]
+        self.columns = pa.schema(columns + [(name, slot.type) for slot in self.slots for name in slot.names])
+        if twice := [name for name, count in Counter(self.columns.names).items() if count > 1]:
+            raise UsageError(f"two fields would both fill the column {twice[0]!r}. Rename one.")
+
+    def _slot(self, field: Field) -> _Slot | None:
+        return _Slot(field, element_names(field), plain_type(field.replace(shape=()))) if can_spread(field) else None
+
+    @abstractmethod
+    def _join(self, batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None: ...
+
+    @contextmanager
+    def open(self, task: Task, spread: Spread) -> Iterator[Sink]:
+        name = f"{WORK_FOLDER}/rows/{task.number}.arrows"
+        with (self.output.folder / name).create() as file:
+            yield _Part(self, name, file)
+
+    def finish(self, written: Sequence[Written]) -> Finished:
+        def batches() -> Iterator[pa.RecordBatch]:
+            for name in (name for part in written for name in part.files):
+                with (self.output.folder / name).open() as part:
+                    yield from pa.ipc.open_stream(part)
+
+        joined = self.output.folder / WORK_FOLDER / "rows" / "joined"
+        with joined.create() as file:
+            self._join(batches(), file)
+        return Finished(joined, [])
+
+
+class CsvWriter(TableWriter):
+    suffix = "csv"
+
+    def _join(self, batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
+        names = escape(pa.array(self.columns.names)).to_pylist()
+        spellings = {
+            name: slot.field.native.get(NATIVE, {}).get("spellings") for slot in self.slots for name in slot.names
+        }
+        csv.write_csv(pa.table([pa.array([], pa.string())] * len(names), names), file)
+        for batch in batches:
+            cells = [_as_written(batch[name], spellings.get(name)) for name in self.columns.names]
+            csv.write_csv(pa.table(cells, names), file, csv.WriteOptions(include_header=False, batch_size=8192))
+
+
+def _as_written(cells: pa.Array, spellings: dict[str, str] | None) -> pa.Array:
+    if spellings and cells.type == pa.bool_():
+        cells = pc.if_else(cells, spellings.get("true", "true"), spellings.get("false", "false"))
+    if cells.type == pa.float16():
+        return cells.cast(pa.float32())
+    return escape(cells) if cells.type == pa.string() else cells
+
+
+class ParquetWriter(TableWriter):
+    suffix = "parquet"
+
+    def _slot(self, field: Field) -> _Slot | None:
+        if (stored := source_type(field)) is not None:
+            return _Slot(field, [field.key], stored)
+        if field.is_picture or field.dtype == "opaque":
+            return None
+        return super()._slot(field) or _Slot(field, [field.key], plain_type(field))
+
+    def _join(self, batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
+        with pq.ParquetWriter(file, self.columns, write_page_checksum=True) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+
+
+class _Part(Sink):
+    def __init__(self, writer: TableWriter, name: str, file: BinaryIO) -> None:
+        self._writer, self._name = writer, name
+        self._stream = pa.ipc.new_stream(file, writer.columns)
+        self._pending: list[pa.Table] = []
+        self._pending_bytes = 0
+
+    def add(self, episode: Episode) -> None:
+        writer, keys = self._writer, [slot.field.key for slot in self._writer.slots]
+        tables = []
+        for frames in episode.chunks(keys):
+            numbers = {"split": episode.place.get("split"), "episode_index": episode.place.get("episode")}
+            arrays = [
+                pa.repeat(numbers[n], len(frames)) if n in numbers else pa.array(frames) for n in writer.numbering
+            ]
+            reading = Reading()
+            for slot in writer.slots:
+                with located(field=slot.field.key):
+                    arrays += _arrays(slot, episode, frames, reading)
+            tables.append(pa.table(arrays, schema=writer.columns))
+        self._pending += tables
+        self._pending_bytes += sum(table.nbytes for table in tables)
+        if self._pending_bytes > _BATCH_BYTES or len(self._pending) * len(writer.columns) > _BATCH_ARRAYS:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._stream.write_table(pa.concat_tables(self._pending).combine_chunks())
+        self._pending, self._pending_bytes = [], 0
+
+    def close(self) -> Written:
+        self._flush()
+        self._stream.close()
+        return Written([self._name])
+
+
+def _arrays(slot: _Slot, episode: Episode, frames: Frames, reading: Reading) -> list[pa.Array]:
+    field, column = slot.field, episode.columns[slot.field.key]
+    is_spread = slot.names != [field.key]
+    try:
+        if isinstance(column, StoredColumn) and (column.is_spread, column.field.shape) == (is_spread, field.shape):
+            arrays = column.arrays(frames)
+        else:
+            values = reading.get(column, frames)
+            arrays = to_lanes(values, field) if is_spread else [to_arrow(values, field)]
+        return [array if array.type == slot.type else array.cast(slot.type) for array in arrays]
+    except UnicodeError:
+        raise DataError("it holds bytes that are not UTF-8 text, which a table cannot. Drop the field.") from None
+    except pa.ArrowException as error:
+        raise DataError(f"it cannot be stored as {slot.type} ({error}). Drop the field, or write CSV.") from None
