@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import InstanceOf, PositiveInt, PrivateAttr, StrictInt, field_serializer, field_validator
+from pydantic import PositiveInt, PrivateAttr, StrictInt, field_serializer, field_validator
 
 from refold.data.episode import Episode
 from refold.data.errors import DataError, UsageError, warn
@@ -41,7 +41,7 @@ class Tokenize(Transform):
     """
 
     keys: Keys = option(about="Names or globs.")
-    tokenizer: str | InstanceOf[Definition] = option(
+    tokenizer: Any = option(
         about="A Hugging Face name (`NAME@REVISION` pins it), a folder, a `tokenizer.json`, CLIP's merge list or, "
         "in Python, a tokenizer object."
     )
