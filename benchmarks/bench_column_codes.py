@@ -1,4 +1,4 @@
-"""Column codes beside scikit-learn's scalers called cell by cell, as NeMo does, and whole tables through the command."""
+"""Column codes beside scikit-learn's scalers called cell by cell, as NeMo does; and whole tables."""
 
 import numpy as np
 import pyarrow as pa
