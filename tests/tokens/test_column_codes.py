@@ -291,3 +291,14 @@ def test_saved_codes_of_the_first_version_still_give_their_ids(request):
         ColumnCodes.from_dict({**codes.to_dict(), "version": 2})
     with pytest.raises(UsageError, match="damaged"):
         ColumnCodes.from_dict({"version": 1, "columns": [{}]})
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 65, 66, 300])
+def test_truncated_quantile_codes_are_scikit_learn_s_even_on_a_boundary(count):
+    for seed in range(5):
+        values = np.random.default_rng(seed).integers(0, 12, count) + np.arange(count) // (count - 1) * 12.0
+        probes = np.arange(-8, 200) / 8
+        scaler = QuantileTransformer(n_quantiles=min(100, count)).fit(values[:, None])
+        expected = np.trunc(scaler.transform(probes[:, None])[:, 0] * 1000)
+        numbers = (fit("float", values, "floor").encode("x", probes) % 10) @ [1000, 100, 10, 1]
+        assert numbers.tolist() == expected.tolist()

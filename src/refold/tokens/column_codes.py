@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, Literal, Protocol
 
@@ -26,7 +26,7 @@ Rounding = Literal["nearest", "floor"]
 CODES_VERSION = 1
 STEP_NAME = "column_codes"
 # Cells at a time, so that the temporaries stay in a core's cache.
-_RUN = 1 << 15
+_RUN = 1 << 14
 
 
 class _Saveable(Protocol):
@@ -105,12 +105,12 @@ class ColumnCodes:
     def decode(self, name: str, ids: Any) -> Array:
         """(N, code length) ids as N values. A missing float is NaN; other missing cells are None, among objects."""
         with located(field=name):
-            return self._coder(name).decode(self._own_ids(name, ids))
+            return np.concatenate([self._coder(name).decode(run) for run in self._runs(name, ids)])
 
     def decode_text(self, name: str, ids: Any) -> list[str | None]:
         """`decode` as text, with enough digits to tell a float's code from its neighbours."""
         with located(field=name):
-            return self._coder(name).texts(self._own_ids(name, ids))
+            return [text for run in self._runs(name, ids) for text in self._coder(name).texts(run)]
 
     def ranges(self, name: str | None = None) -> list[Range]:
         """The half-open range of ids that is valid at each position of a cell, or with no name of a whole row.
@@ -184,21 +184,23 @@ class ColumnCodes:
             raise MissingKeyError(f"no column {name!r}. {suggest(name, self._coders)}")
         return self._coders[name]
 
-    def _own_ids(self, name: str, given: Any) -> Array:
+    def _runs(self, name: str, given: Any) -> Iterator[Array]:
+        """The ids, checked and counted from the column's first. There is always one run at least."""
         ids, ranges = checked_ids(given), self.ranges(name)
         ids = ids.reshape(0, len(ranges)) if ids.shape == (0,) else ids
         if ids.ndim != 2 or ids.shape[1] != len(ranges):
             raise DataError(
                 f"the ids have the shape {ids.shape}, but a cell has {len(ranges)}. Pass (cells, {len(ranges)})."
             )
-        for position, (start, stop) in enumerate(ranges):
-            column = ids[:, position]
-            if (outside := (column < start) | (column >= stop)).any():
-                raise DataError(
-                    f"the id {column[outside][0]} is outside {start} to {stop - 1}, the range of position {position}. "
-                    "Sample within `ranges`, and decode with the codes that encoded."
-                )
-        return ids - self._starts[name]
+        for first in range(0, max(1, len(ids)), _RUN):
+            run = np.asfortranarray(ids[first : first + _RUN])
+            for position, (start, stop) in enumerate(ranges):
+                if (outside := (run[:, position] < start) | (run[:, position] >= stop)).any():
+                    raise DataError(
+                        f"the id {run[outside, position][0]} is outside {start} to {stop - 1}, the range of position "
+                        f"{position}. Sample within `ranges`, and decode with the codes that encoded."
+                    )
+            yield run - self._starts[name]
 
 
 def parse_columns(columns: Any) -> list[ColumnSpec]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,21 +29,37 @@ class Quantile:
         fractions = np.linspace(0, 1, min(_MOST_QUANTILES, count)) * 100 / 100
         return cls(np.maximum.accumulate(quantiles(fractions)).tolist())
 
-    @property
+    @cached_property
     def corners(self) -> Array:
         """The scaled values at which the slope changes."""
         return np.linspace(0, 1, len(self.quantiles))
 
     def scale(self, values: Array) -> Array:
+        """`numpy.interp` from both sides, averaged, with one search that has no branches to mispredict."""
         knots, ranks = np.array(self.quantiles), self.corners
-        # Interpolating from both sides gives a run of tied quantiles its middle.
-        scaled = 0.5 * (np.interp(values, knots, ranks) - np.interp(-values, -knots[::-1], -ranks[::-1]))
-        scaled[values >= knots[-1]] = 1
-        scaled[values <= knots[0]] = 0
+        if knots[0] == knots[-1]:
+            return (values > knots[0]).astype(np.float64)
+        values = np.clip(values, knots[0], knots[-1])
+        below, padded = np.zeros(len(values), np.intp), np.append(knots[:-1], np.full(len(knots), np.inf))
+        for bit in reversed(range((len(knots) - 1).bit_length())):
+            below += (padded[1 << bit :].take(below) <= values) * (1 << bit)
+        with np.errstate(all="ignore"):
+            slopes = (np.diff(ranks) / np.diff(knots)).take(below)
+            from_below = slopes * (values - knots.take(below)) + ranks.take(below)
+            scaled = 0.5 * (from_below - (slopes * (knots[1:].take(below) - values) - ranks[1:].take(below)))
+        # A value on a run of tied quantiles gets the middle of the run.
+        middles = 0.5 * (ranks + ranks[knots.searchsorted(knots)])
+        middles[knots == knots[0]] = 0
+        on_knot = np.flatnonzero(values == knots.take(below))
+        scaled[on_knot] = middles.take(below[on_knot])
+        scaled[values == knots[-1]] = 1
         return np.asarray(scaled)
 
     def unscale(self, scaled: Array) -> Array:
-        return np.asarray(np.interp(scaled, self.corners, self.quantiles))
+        knots = np.array(self.quantiles)
+        places = np.clip(scaled, 0, 1) * (len(knots) - 1)
+        below = places.astype(np.intp)
+        return np.asarray(knots.take(below) + (places - below) * np.diff(knots, append=knots[-1]).take(below))
 
 
 @dataclass(frozen=True)
