@@ -146,7 +146,7 @@ def _check_inverse(plan: Plan, frame: Mapping[str, Any], restored: Mapping[str, 
                 _require_same({key: restored[key]}, {key: frame[key]}, "the inverse is declared exact, but changes")
             elif np.all(np.isfinite(undo.bound)):
                 error = np.abs(np.asarray(restored[key], np.float64) - frame[key])
-                _require(not np.any(error > undo.bound), f"the inverse is off by {error.max()} in {key!r}")
+                _require(not np.any(error > undo.bound), f"the inverse is off by {error.max(initial=0)} in {key!r}")
 
 
 def _require_same(found: Mapping[str, Any], expected: Mapping[str, Any], complaint: str) -> None:

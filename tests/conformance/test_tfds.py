@@ -7,7 +7,7 @@ from refold import Field
 from refold.media.codecs import EncodedImage
 from refold.testing import make_dataset
 from tests.conformance.tfds import NEW, OLD, ask, assert_reads_as, read_all
-from tests.support import psnr, recipe, run_steps, sample_folders
+from tests.support import psnr, recipe, run_steps, sample_folders, write_rlds
 
 DATASETS = sample_folders("features.json", "rlds", "rlds-schemas")
 MODS = ["resize_and_jpeg_encode", "filter_success", "flip_image_channels", "flip_wrist_image_channels"]
@@ -163,3 +163,29 @@ def test_blended_depth_equals_tensorflows(dtype):
     error = np.abs(ours["depth"][0].astype(float) - theirs)
     # TensorFlow blends in float32, so a few values fall on the other side of a whole number.
     assert error.max() <= 1 and error.mean() < 0.02
+
+
+def test_resized_and_padded_depth_unprojects_to_the_same_points(release, tmp_path):
+    """The scene is a tilted plane, so the true depth of any ray is known."""
+    camera, normal = np.array([[210.0, 0, 157.3], [0, 205, 121.9], [0, 0, 1]]), np.array([0.3, -0.2, 1])
+
+    def rays(intrinsics, shape):
+        rows, columns = np.indices(shape)
+        return np.stack([columns, rows, np.ones(shape)], axis=-1) @ np.linalg.inv(intrinsics).T
+
+    depth = (2000 / (rays(camera, (240, 320)) @ normal)).round().astype(np.uint16)[..., None]
+    fields = [
+        Field("observation/image", "image", "uint8", (240, 320, 3), "jpeg"),
+        Field("observation/depth", "depth", "uint16", (240, 320, 1), "png"),
+        Field("observation/camera_intrinsic_cv", shape=(3, 3)),
+    ]
+    values = ([np.zeros((240, 320, 3), np.uint8)], [depth], [camera])
+    source = write_rlds(tmp_path / "in", fields, [{f.key: value for f, value in zip(fields, values, strict=True)}])
+    (source / "refold.json").unlink()
+    refold.rewrite(source, tmp_path / "out", recipe({"resize": {"size": [97, 120], "fit": "pad"}}, "pad"))
+    (episode,) = read_all(release, [tmp_path / "out"])[tmp_path / "out"]["splits"]["train"]
+    stored, intrinsics = episode[fields[1].key][0][..., 0], episode[fields[2].key][0]
+    points = (rays(intrinsics, (128, 128)) * stored[..., None])[stored > 0]
+    assert len(points) == 90 * 120
+    # Nearest-neighbour depth is off by at most half a source pixel of the slope, which here is under 5 mm.
+    assert np.abs(points @ normal - 2000).max() < 5

@@ -48,11 +48,12 @@ def infer_kind(key: str, dtype: str, shape: Shape, *, stored_as_image: bool = Fa
         return "intrinsics" if shape in INTRINSICS_SHAPES else "array"
     if _last_name(key) == "boxes" and len(shape) == 2 and shape[1] == 4:
         return "boxes"
-    if len(shape) not in (2, 3) or words & _NOT_A_PICTURE_WORDS or (shape[0] is None) != (shape[1] is None):
+    if len(shape) not in (2, 3) or words & _NOT_A_PICTURE_WORDS:
         return "array"
     one_plane = shape[2:] in ((), (1,))
     roomy = all(side is None or side > 4 for side in shape[:2])
-    if "depth" in key.lower() and one_plane:
+    is_a_list_of_vectors = shape[0] is None and not roomy
+    if "depth" in key.lower() and one_plane and not is_a_list_of_vectors:
         return "depth"
     if words & _MASK_WORDS and one_plane and roomy and not dtype.startswith("float"):
         return "mask"

@@ -155,15 +155,12 @@ def encode_image(element: Any, field: Field) -> Bytes:
             return element.data
     pixels = resolve(element)
     pixels = pixels.ravel().reshape(*pixels.shape[:2], -1)  # The codecs want plain strides, even on an axis of one.
-    if field.encoding == "jpeg":
-        import simplejpeg
-
-        colours, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
-        quality = field.quality or DEFAULT_JPEG_QUALITY
-        return bytes(simplejpeg.encode_jpeg(pixels, quality, colours, subsampling, fastdct=False))
-
     import imagecodecs
 
+    if field.encoding == "jpeg":
+        # Byte for byte what TFDS writes. simplejpeg would use the fast DCT below quality 96, even if told not to.
+        subsampling = None if pixels.shape[2] == 1 else "420"
+        return bytes(imagecodecs.jpeg8_encode(pixels, field.quality or DEFAULT_JPEG_QUALITY, subsampling=subsampling))
     if pixels.dtype == np.float32:
         pixels = pixels.view(np.uint8)  # TFDS's convention: the float's four bytes are RGBA.
     # On camera frames, run-length deflate is several times faster than the default and no larger.

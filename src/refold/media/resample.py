@@ -55,7 +55,7 @@ def _nearest(start: float, stop: float, count: int, limit: int) -> Array:
 
 @functools.cache
 def _simd_backend() -> Callable[[Array, Box, Size, Filter], Array | None]:
-    return resample_with_cykooz if importlib.util.find_spec("cykooz_resizer") else resample_with_pic_scale
+    return resample_with_cykooz if importlib.util.find_spec("cykooz_resizer") else resample_without_cykooz
 
 
 _per_thread = threading.local()
@@ -91,17 +91,22 @@ def _cykooz_options(box: Box, how: Filter) -> Any:
     return options
 
 
-def resample_with_pic_scale(image: Array, box: Box, size: Size, how: Filter) -> Array | None:
-    """None for what this library does not do as the others do."""
+def resample_without_cykooz(image: Array, box: Box, size: Size, how: Filter) -> Array | None:
+    """For Linux on Arm. None for what is left to numpy."""
     import pic_scale
     from PIL import Image
 
     height, width, channels = image.shape
-    name = {"lanczos3": "LANCZOS", "bicubic": "CATMULL_ROM", "bilinear": "BILINEAR"}.get(how.interpolation)
-    if not (name and how.antialias and image.dtype == np.uint8 and box == (0, 0, width, height)):
+    if not how.antialias or image.dtype != np.uint8 or channels not in (1, 3):
         return None
     source = Image.fromarray(image[..., 0] if channels == 1 else image)
-    resized = pic_scale.resize(source, size[::-1], getattr(pic_scale.Resampling, name), premultiply_alpha=False)
+    shrinks_all = box == (0, 0, width, height) and size[0] <= height and size[1] <= width
+    # Only here does pic-scale agree with the others. Its bilinear filter and its enlargements do not.
+    if how.interpolation == "lanczos3" and shrinks_all:
+        resized = pic_scale.resize(source, size[::-1], pic_scale.Resampling.LANCZOS)
+    else:
+        name = {"lanczos3": "LANCZOS", "area": "BOX"}.get(how.interpolation, how.interpolation.upper())
+        resized = source.resize(size[::-1], Image.Resampling[name], box)
     return np.asarray(resized).reshape(*size, channels)
 
 

@@ -11,11 +11,11 @@ from pydantic import BeforeValidator, NonNegativeInt, model_validator
 
 from refold.data.errors import DataError
 from refold.data.field import Field, Size, describe_shape
-from refold.data.values import Array, box, elements, lead_shape
+from refold.data.values import Array, box
 from refold.media.resample import Box, Filter
 from refold.media.warp import Fill, PadMode, Warp
 from refold.transforms.base import transform
-from refold.transforms.geometry import NEAREST, Geometric, size_of
+from refold.transforms.geometry import NEAREST, Geometric
 from refold.transforms.ops import Compute
 from refold.transforms.options import ImageSize, option
 from refold.transforms.resize import Align, Filling, place
@@ -67,17 +67,15 @@ class Pad(Filling):
     def warp(self, size: Size, rng: np.random.Generator | None) -> Warp:
         return self._onto(size, self._canvas([size]))
 
-    def choose_warp(self, picture: Field, into: Field) -> Compute:
+    def choose_warp(self, picture: Field, size: Field, into: Field) -> Compute:
         if self.size or picture.size:
-            return super().choose_warp(picture, into)
+            return super().choose_warp(picture, size, into)
 
-        def share_a_canvas(values: Array) -> Array:
-            sizes = [None if element is None else size_of(element, picture) for element in elements(values, picture)]
-            canvas = self._canvas([size for size in sizes if size] or [(0, 0)])
-            warps = (self._onto(size, canvas).to_array() if size else None for size in sizes)
-            return box(warps, lead_shape(values, picture))
+        def share_a_canvas(sizes: Array) -> Array:
+            canvas = self._canvas([own for own in sizes if own] or [(0, 0)])
+            return box(self._onto(own, canvas).to_array() if own else None for own in sizes)
 
-        return Compute(into, [picture], share_a_canvas, takes="columns", scope="batch")
+        return Compute(into, [size], share_a_canvas, takes="columns", scope="batch")
 
     def _canvas(self, sizes: Sequence[Size]) -> Size:
         height, width = (max(sides) for sides in zip(*sizes, strict=True))

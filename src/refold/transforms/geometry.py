@@ -14,7 +14,7 @@ import numpy as np
 from refold.data.errors import DataError, UsageError, listing
 from refold.data.field import PICTURE_KINDS, Field, Size, describe_shape, pixel_mask_key
 from refold.data.schema import Schema
-from refold.data.values import Array, Lazy, resolve
+from refold.data.values import Array, Lazy, box, elements, resolve
 from refold.media.codecs import check_pixel_limit, with_fitting_encoding
 from refold.media.outlines import OutlinedMasks
 from refold.media.resample import Filter
@@ -64,24 +64,18 @@ class Geometric(Transform):
     def notes(self, camera: Camera, warp: Warp | None) -> Iterable[Note]:
         return ()
 
-    def choose_warp(self, picture: Field, into: Field) -> Compute:
-        """The operation that gives each frame's map, as `Warp.to_array` writes it."""
-        size = picture.size
-        reads = [] if size else [picture]
+    def choose_warp(self, picture: Field, size: Field, into: Field) -> Compute:
+        """The operation that gives each frame's map, as `Warp.to_array` writes it, from its picture's `size`."""
+        reads = [] if picture.size else [size]
 
-        def choose(rng: np.random.Generator | None, element: Any = None) -> Array:
-            warp = self.warp(size or size_of(element, picture), rng)
+        def choose(rng: np.random.Generator | None, measured: Any = picture.size) -> Array:
+            warp = self.warp((int(measured[0]), int(measured[1])), rng)
             check_pixel_limit(warp.after)
             return warp.to_array()
 
         if self.is_random:
-            return Compute(into, reads, choose, takes="lazy", draws=picture.key)
-        return Compute(
-            into,
-            reads,
-            functools.cache(partial(choose, None)) if size else partial(choose, None),
-            takes="lazy",
-        )
+            return Compute(into, reads, choose, draws=picture.key)
+        return Compute(into, reads, partial(choose, None) if reads else functools.cache(partial(choose, None)))
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         cameras = cameras_of(schema, pick(schema, self.keys, PICTURE_KINDS if self.keys else ["image", "depth"]))
@@ -125,7 +119,10 @@ class Geometric(Transform):
         size = warp.after if warp else self.fixed_size()
         chosen = scratch(picture.key, (10,))
         yield from self.notes(camera, warp)
-        yield self.choose_warp(picture, chosen)
+        measured = scratch(f"size of {picture.key}", (2,), "int64")
+        if picture.size is None:
+            yield Compute(measured, [picture], partial(_sizes, picture), takes="columns")
+        yield self.choose_warp(picture, measured, chosen)
         changed = {field.key: field for field in (picture, *camera.followers)}
         for field in (picture, *camera.followers) if moves else ():
             if field.kind in ("intrinsics", "boxes", "points"):
@@ -169,6 +166,12 @@ class Geometric(Transform):
 def size_of(element: Array | Lazy, field: Field) -> Size:
     height, width = element.shape[-2:] if field.channels_first else element.shape[:2]
     return height, width
+
+
+def _sizes(picture: Field, values: Array) -> Array:
+    """One size for each frame, however many pictures its window holds."""
+    windows = (elements(values[frame : frame + 1], picture) for frame in range(len(values)))
+    return box(next((size_of(one, picture) for one in window if one is not None), None) for window in windows)
 
 
 def load_warp(array: Array) -> Warp:

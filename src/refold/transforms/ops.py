@@ -258,7 +258,7 @@ class _Computed(Column):
         op = self.op
         inputs = [reading.get(column, frames) for column in self.inputs]
         named = op.reads[0] if self._is_scratch and op.reads else op.field
-        with blame(self.context.label, field=named.key.removeprefix(SCRATCH_PREFIX)):
+        with blame(self.context.label, field=None if named.key.startswith(SCRATCH_PREFIX) else named.key):
             if op.takes == "columns":
                 return np.asarray(op.function(*inputs))
             if op.takes == "arrays" and not op.is_random:

@@ -74,7 +74,7 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     if problem["type"] == "missing":
         return f"the option {option_name!r} is required."
     cause = str(problem["msg"]).removeprefix("Value error, ").rstrip(".")
-    cause = cause[0].lower() + cause[1:]
+    cause = cause.replace("Input should", "it should", 1)
     if problem["type"] == "model_type":
         cause = "expected a mapping of options, such as {name: value}"
     return f"the option {option_name!r} is {reprlib.repr(problem['input'])}: {cause}." if names else f"{cause}."

@@ -1,0 +1,88 @@
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from refold import DataError, Field
+from refold.media import resample as resampling
+from refold.media.codecs import decode_image, encode_image
+from refold.media.resample import Box, Filter, resample
+from tests.support import psnr
+
+PILLOW = {"lanczos3": Image.LANCZOS, "bicubic": Image.BICUBIC, "bilinear": Image.BILINEAR}
+SIDES = st.integers(1, 40)
+
+
+def texture(height, width, channels=3):
+    """Detail at every scale, away from the limits where the order of clipping would matter."""
+    return np.random.default_rng(0).integers(60, 200, (height, width, channels), np.uint8)
+
+
+@given(st.tuples(SIDES, SIDES), st.tuples(SIDES, SIDES), st.sampled_from(list(PILLOW)), st.floats(0, 0.4))
+def test_every_path_matches_pillows_floats(before, after, interpolation, inset):
+    image = texture(*before, 1)
+    box = Box(*(float(np.float32(x)) for x in (inset * before[1], 0, before[1], before[0] * (1 - inset))))
+    expected = np.asarray(Image.fromarray(image[..., 0].astype("f4")).resize(after[::-1], PILLOW[interpolation], box))
+    for dtype, tolerance in (("uint8", 1.5), ("uint16", 0.51), ("float32", 0.01), ("float64", 0.01)):
+        found = resample(image.astype(dtype), box, after, Filter(interpolation))
+        assert found.dtype == dtype
+        np.testing.assert_allclose(found[..., 0], expected, atol=tolerance, err_msg=dtype)
+
+
+@pytest.mark.parametrize("interpolation", ["lanczos3", "bicubic", "bilinear", "area"])
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("size", [(31, 50), (130, 170)])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_the_backends_agree(interpolation, antialias, size, channels):
+    arguments = (texture(96, 128, channels), Box(0, 0, 128, 96), size, Filter(interpolation, antialias))
+    exact = resampling.resample_with_numpy(arguments[0].astype(float), *arguments[1:])
+    on_arm = resampling.resample_without_cykooz(*arguments)
+    assert (on_arm is not None) == (antialias and channels != 4)
+    for found in (resample(*arguments), on_arm):
+        assert found is None or psnr(found, exact) > 50
+
+
+def test_without_antialiasing_bilinear_takes_the_two_nearest_pixels():
+    row = np.array([0, 10, 30, 200, 200, 50, 70, 200], np.uint8).reshape(1, 8, 1)
+    assert resample(row, Box(0, 0, 8, 1), (1, 2), Filter("bilinear", antialias=False)).ravel().tolist() == [20, 60]
+
+
+def test_nearest_takes_the_pixel_under_each_centre():
+    row = np.arange(9).reshape(1, 9, 1)
+    assert resample(row, Box(0, 0, 9, 1), (1, 3), Filter("nearest")).ravel().tolist() == [1, 4, 7]
+
+
+def test_a_nan_spreads_no_further_than_the_filter_reaches():
+    row = np.ones((1, 16, 1))
+    row[0, 8] = np.nan
+    assert np.isnan(resample(row, Box(0, 0, 16, 1), (1, 16), Filter("bilinear"))).sum() == 1
+
+
+def saved(image, file_format):
+    file = io.BytesIO()
+    image.save(file, file_format)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P"])
+@pytest.mark.parametrize("file_format", ["png", "tiff"])
+def test_any_lossless_image_decodes_to_the_declared_channels(mode, file_format):
+    image = Image.fromarray(texture(5, 6)).convert(mode)
+    found = decode_image(saved(image, file_format), Field("x", "image", "uint8", (5, 6, 3), "jpeg"))
+    np.testing.assert_array_equal(found, image.convert("RGB"))
+
+
+def test_float_depth_is_stored_as_its_bytes_in_rgba():
+    depth = np.array([[[0.0], [1.5]], [[np.nan], [1e-40]]], np.float32)
+    data = encode_image(depth, Field("depth", "depth", "float32", (2, 2, 1), "png"))
+    assert Image.open(io.BytesIO(data)).tobytes() == depth.tobytes()
+
+
+def test_sixteen_bits_are_never_cut_to_eight():
+    data = saved(Image.fromarray(np.full((2, 2), 2000, np.uint16)), "png")
+    assert decode_image(data, Field("x", "depth", "uint16", (2, 2, 1))).max() == 2000
+    with pytest.raises(DataError, match="uint16"):
+        decode_image(data, Field("x", "depth", "uint8", (2, 2, 1)))

@@ -1,0 +1,235 @@
+"""Nothing is lost: interruption, resuming, and what may be written where."""
+
+import errno
+import itertools
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import refold
+from refold import Field
+from refold.data.storage import Location
+from refold.rewriting import tasks
+from tests.formats.rlds import records
+from tests.support import contents, recipe, write_rlds
+
+STEP = "resize: {size: 12}"
+RECIPE = recipe({"resize": {"size": 12}})
+IMAGE = Field("image", "image", "uint8", (24, 32, 3), "png")
+
+
+@pytest.fixture
+def source(tmp_path):
+    rng = np.random.default_rng(0)
+    episodes = [{"image": rng.integers(0, 255, (3, *IMAGE.shape), np.uint8)} for _ in range(6)]
+    return write_rlds(tmp_path / "in", [IMAGE], {"a": episodes[:2], "b": episodes[2:4], "c": episodes[4:]})
+
+
+@pytest.fixture
+def expected(source, tmp_path):
+    refold.rewrite(source, tmp_path / "expected", RECIPE)
+    return contents(tmp_path / "expected")
+
+
+def opens(folder):
+    try:
+        return bool(list(refold.open(folder)))
+    except refold.RefoldError:
+        assert not (folder / "dataset_info.json").exists()
+        return False
+
+
+# Forks at each call that touches the destination, and lets the child die there by SIGKILL.
+KILL_EVERYWHERE = """
+import os, signal, sys, shutil, itertools, refold
+source, root, earlier = sys.argv[1:]
+recipe = refold.Recipe.from_dict([{"resize": {"size": 12}}])
+refold.rewrite(source, root + "/warm-up", recipe)
+for moment in itertools.count():
+    dest = f"{root}/{moment}"
+    if earlier:
+        shutil.copytree(earlier, dest)
+    if not os.fork():
+        events = itertools.count()
+        def hook(event, arguments):
+            writes = event == "open" and arguments[1] != "r"
+            changes = writes or event in ("os.mkdir", "os.remove", "os.rename", "os.rmdir")
+            if changes and str(arguments[0]).startswith(dest) and next(events) == moment:
+                os.kill(os.getpid(), signal.SIGKILL)
+        sys.addaudithook(hook)
+        refold.rewrite(source, dest, recipe, workers=1, overwrite=bool(earlier))
+        os._exit(0)
+    if not os.WIFSIGNALED(os.wait()[1]):
+        print(moment)
+        break
+"""
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_killed_at_any_moment_it_resumes_to_the_same_bytes(source, expected, tmp_path, overwrite):
+    earlier = tmp_path / "earlier"
+    refold.rewrite(refold.open(source, "a+a+b"), earlier)
+    command = [sys.executable, "-c", KILL_EVERYWHERE, source, tmp_path / "killed", earlier if overwrite else ""]
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    moments = int(subprocess.run(command, check=True, capture_output=True, env=environment).stdout)
+    assert moments > 30
+    reused = set()
+    for moment in range(moments):
+        dest = tmp_path / "killed" / str(moment)
+        if opens(dest):
+            data = {name: content for name, content in contents(dest).items() if not name.startswith(".refold")}
+            assert data in (expected, contents(earlier)), moment
+        reused.add(refold.rewrite(source, dest, RECIPE, workers=1 + moment % 3, overwrite=overwrite).reused)
+        assert contents(dest) == expected, moment
+        assert not (dest / ".refold").exists()
+    assert reused == {0, 2, 4, 6}
+
+
+def test_a_disk_that_fills_at_any_write_loses_nothing(source, expected, tmp_path, monkeypatch):
+    create = Location.create
+    for moment in itertools.count():
+        calls = itertools.count()
+
+        def failing(self, calls=calls, moment=moment):
+            file = create(self)
+            if next(calls) >= moment:
+                file.write(b"part")
+                file.close()
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return file
+
+        dest = tmp_path / str(moment)
+        with monkeypatch.context() as patch:
+            patch.setattr(Location, "create", failing)
+            try:
+                refold.rewrite(source, dest, RECIPE, workers=1)
+                break
+            except OSError:
+                assert not opens(dest)
+        refold.rewrite(source, dest, RECIPE)
+        assert contents(dest) == expected, moment
+    assert moment > 8
+
+
+def test_a_real_write_error_gets_one_message(source, expected, tmp_path):
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))
+
+    command = [sys.executable, "-B", "-m", "refold", "run", source, tmp_path / "out", "-t", STEP]
+    failed = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_file_size)
+    assert failed.returncode == 1 and "run the same command again" in failed.stderr and "Traceback" not in failed.stderr
+    subprocess.run(command, check=True, capture_output=True)
+    assert contents(tmp_path / "out") == expected
+
+
+def test_the_bytes_do_not_depend_on_the_workers_even_where_shards_and_episodes_are_shared_out(tmp_path, monkeypatch):
+    big = IMAGE.replace(shape=(600, 800, 3), encoding="jpeg")
+    frames = np.broadcast_to(np.arange(9, dtype=np.uint8)[:, None, None, None] * 20, (9, *big.shape))
+    source = write_rlds(tmp_path / "in", [big], [{"image": frames[n:]} for n in range(4)])
+    monkeypatch.setattr(tasks, "TASK_BYTES", records.shards(source)[0].stat().st_size // 2 + 1)
+    for workers in (1, 2, 8):
+        refold.rewrite(source, tmp_path / str(workers), RECIPE, workers)
+    assert contents(tmp_path / "1") == contents(tmp_path / "2") == contents(tmp_path / "8")
+    assert len(records.shards(tmp_path / "8")) == 2
+    for first, episode in enumerate(refold.open(tmp_path / "8")):
+        np.testing.assert_allclose(episode["image"][:, 5, 5, 0], np.arange(first, 9) * 20, atol=2)
+
+
+def test_after_a_shard_is_repaired_only_its_work_is_redone(source, expected, tmp_path):
+    shard = records.shards(source)[2]
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:-5])
+    with pytest.raises(refold.DataError, match="truncated"):
+        refold.rewrite(source, tmp_path / "out", RECIPE, workers=1)
+    with pytest.raises(refold.DataError, match="unfinished rewrite"):
+        refold.open(tmp_path / "out")
+    with pytest.raises(refold.UsageError, match="unfinished output of another job"):
+        refold.rewrite(source, tmp_path / "out")
+    shard.write_bytes(whole)
+    records.shards(tmp_path / "out")[0].write_bytes(b"damaged since")
+    assert refold.rewrite(source, tmp_path / "out", RECIPE).reused == 2
+    assert contents(tmp_path / "out") == expected
+
+
+def test_a_finished_job_is_not_redone_unless_something_has_changed(cli, source, tmp_path):
+    command = ["run", source, tmp_path / "out", "-t", STEP]
+    cli(*command)
+    assert "is complete" in cli(*command).out
+    records.shards(tmp_path / "out")[0].unlink()
+    assert "files have changed" in cli(*command).err
+    assert cli(*command, "--overwrite").status == 0
+    os.utime(records.shards(source)[0], (2**32, 2**32))
+    assert "older than its source" in cli(*command).err
+
+
+def test_another_source_of_the_same_size_is_another_job(tmp_path):
+    for value in (1, 2):
+        write_rlds(tmp_path / str(value), [Field("reward")], [{"reward": [value]}])
+    refold.rewrite(tmp_path / "1", tmp_path / "out")
+    with pytest.raises(refold.UsageError, match="another job"):
+        refold.rewrite(tmp_path / "2", tmp_path / "out")
+
+
+@pytest.mark.parametrize("dest", ["in", "in/sub", ".", "link", "link/sub", "other/../in"])
+def test_the_source_is_never_written_to(cli, source, tmp_path, dest):
+    (tmp_path / "link").symlink_to(source)
+    (tmp_path / "other").mkdir()
+    before = contents(tmp_path)
+    result = cli("run", source, tmp_path / dest, "--overwrite")
+    assert result.status == 2 and "the source" in result.err
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("stranger", ["notes.txt", "sub/notes.txt", "refold.json"])
+def test_overwrite_never_takes_a_strangers_folder(cli, source, tmp_path, stranger):
+    (tmp_path / "out" / stranger).parent.mkdir(parents=True)
+    (tmp_path / "out" / stranger).write_text("{}")
+    result = cli("run", source, tmp_path / "out", "--overwrite")
+    assert result.status == 2 and "did not write" in result.err
+    assert contents(tmp_path / "out") == {stranger: b"{}"}
+
+
+def test_overwrite_replaces_an_earlier_output_and_spares_what_the_user_added(cli, source, expected, tmp_path):
+    dest = tmp_path / "out"
+    cli("run", source, dest, "--split", "a+a")
+    (dest / "notes.txt").write_text("mine")
+    refused = cli("run", source, dest, "-t", STEP)
+    assert refused.status == 2 and "another job" in refused.err
+    assert "notes.txt" in cli("run", source, dest, "-t", STEP, "--overwrite").err
+    assert contents(dest) == {**expected, "notes.txt": b"mine"}
+
+
+def test_a_second_run_cannot_enter_while_the_first_is_writing(source, expected, tmp_path):
+    attempts = []
+
+    def intrude(done, total):
+        if done == 3:
+            command = [sys.executable, "-m", "refold", "run", source, tmp_path / "out", "-t", STEP, "--overwrite"]
+            attempts.append(subprocess.run(command, capture_output=True, text=True))
+
+    refold.rewrite(source, tmp_path / "out", RECIPE, progress=intrude)
+    assert attempts[0].returncode == 2 and "another refold is writing" in attempts[0].stderr
+    assert contents(tmp_path / "out") == expected
+
+
+def test_a_failed_run_leaves_no_thread(source, tmp_path):
+    records.shards(source)[0].write_bytes(b"")
+    threads = threading.active_count()
+    with pytest.raises(refold.DataError):
+        refold.rewrite(source, tmp_path / "out", RECIPE, workers=4)
+    assert threading.active_count() == threads
+
+
+def test_the_output_does_not_depend_on_where_the_source_lies(source, expected, tmp_path):
+    refold.rewrite(shutil.copytree(source, tmp_path / "moved"), tmp_path / "out", RECIPE)
+    assert contents(tmp_path / "out") == expected
+    assert json.loads(expected["refold.json"])["history"][-1]["recipe"] == RECIPE.to_dict()
