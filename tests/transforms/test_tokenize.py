@@ -134,6 +134,7 @@ def test_decoding_takes_lists_and_arrays_and_leaves_no_marker(merges):
     assert one(step, "A cat") == ids[:4]
     assert decoded(step, ids) == decoded(step, np.array(ids)) == decoded(step, tuple(ids)) == "a cat"
     assert decoded(step, [ids, ids]) == ["a cat", "a cat"]
+    assert decoded(step, [ids, [513], []]) == ["a cat", "cat", ""]
     assert decoded(step, []) == ""
 
 

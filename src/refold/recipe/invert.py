@@ -11,7 +11,7 @@ from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
 from refold.data.errors import DataError, UsageError, listing, located
 from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, shape_fits
-from refold.data.values import Array, unbox
+from refold.data.values import Array, box, unbox
 from refold.recipe.observe import flatten, to_array
 from refold.recipe.plan import Plan, Step
 from refold.recipe.trace import Trace
@@ -59,6 +59,8 @@ def _sample_by_sample(plan: Plan, given: Mapping[str, Any], trace: Trace) -> dic
 
 def _checked(value: Any, field: Field, *, batched: bool) -> Array:
     with located(field=field.key):
+        if field.kind == "tokens" and not batched and isinstance(value, list) and len(set(map(np.shape, value))) > 1:
+            return box(map(to_array, value))[None]  # Generated rows end where they end.
         array = to_array(value)
         array = array if batched else array[None]
         if not field.is_numeric:
