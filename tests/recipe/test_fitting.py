@@ -166,7 +166,7 @@ def test_the_command_refuses_bad_calls_before_it_writes(cli, source, tmp_path):
 def test_run_fits_first_and_invert_undoes_it(cli, tmp_path):
     source = write_rlds(tmp_path / "source")
     steps = ["delta: action", "normalize: [action, observation/state]", "concat: {keys: [action, reward], into: a}"]
-    steps += ["pad_dims: {keys: a, width: 12}", "slice: {key: observation/state, into: {observation/state: [0, 3]}}"]
+    steps += ["pad_dims: {keys: a, width: 12}", "slice: {key: observation/state, into: {a3: [0, 3], b4: [3, 7]}}"]
     assert cli("run", source, tmp_path / "out", *(part for step in steps for part in ("-t", step))).status == 0
     stored = np.concatenate([episode["a"] for episode in refold.open(tmp_path / "out")])
     np.testing.assert_allclose([stored[:, :7].mean(0), stored[:, :7].std(0) - 1], 0, atol=1e-6)
@@ -174,3 +174,20 @@ def test_run_fits_first_and_invert_undoes_it(cli, tmp_path):
     for restored, original in zip(refold.open(tmp_path / "back"), refold.open(source), strict=True):
         for key in ("action", "reward", STATE):
             np.testing.assert_allclose(restored[key], original[key], atol=1e-6)
+
+
+def test_invert_keeps_the_parts_that_it_cannot_put_back(cli, tmp_path):
+    steps = ["slice: {key: observation/state, into: {xyz: [0, 3]}}", "concat: {keys: [action, reward], into: a}"]
+    steps += ["binarize: {keys: a, dims: [-1]}", "normalize: xyz"]
+    arguments = (part for step in steps for part in ("-t", step))
+    assert cli("run", write_rlds(tmp_path / "source"), tmp_path / "out", *arguments).status == 0
+    assert not list(tmp_path.rglob("refold.trace.json"))
+    assert cli("invert", tmp_path / "out", tmp_path / "back").status == 0
+    assert {"xyz", "a"} <= set(refold.open(tmp_path / "back").schema)
+
+
+def test_run_skips_bad_episodes_while_fitting(cli, tmp_path):
+    episodes = [{"action": actions} for actions in ([0, 2], [np.nan, 9])]
+    source = write_rlds(tmp_path / "source", [Field("action")], episodes)
+    assert cli("run", source, tmp_path / "out", "-t", "normalize: action", "--skip-bad").status == 0
+    assert [episode["action"].tolist() for episode in refold.open(tmp_path / "out")] == [[-1, 1]]

@@ -249,3 +249,8 @@ def test_pad_dims_marks_real_dimensions_and_needs_the_width_to_invert():
         recipe(step).invert({"action": np.ones(3)}, recipe(step).apply({})[1])
     declared = recipe(step, fields={"action": {"shape": [2]}})
     assert declared.invert({"action": np.ones((4, 3))}, declared.apply({})[1])["action"].shape == (4, 2)
+
+
+def test_an_unfitted_recipe_may_make_the_action():
+    joined, _ = recipe({"concat": {"keys": ["a", "b"], "into": "action"}}).apply({"a": f32([1, 2]), "b": f32(3)})
+    assert {key: value.tolist() for key, value in joined.items()} == {"action": [1, 2, 3]}

@@ -14,7 +14,7 @@ import numpy as np
 
 from refold.data.column import ArrayColumn, Reading
 from refold.data.episode import Episode
-from refold.data.errors import RefoldError, UsageError, located, suggest, warn
+from refold.data.errors import MissingKeyError, RefoldError, UsageError, located, suggest, warn
 from refold.data.field import Field, Shape
 from refold.data.kinds import attach_cameras, attach_rows, infer_kind
 from refold.data.schema import Schema
@@ -104,8 +104,14 @@ class Server:
         return any(key == target or fnmatchcase(key, target) for target in self._targets)
 
     def _plan(self, observed: Schema) -> Plan:
-        schema = self._fitted_input(observed, self._fit.schema) if self._fit else self._declared_input(observed)
-        plan = make_plan(self._steps, schema, partial(stored_state, self._fit))
+        bind = partial(make_plan, self._steps, state_of=partial(stored_state, self._fit))
+        if self._fit:
+            plan = bind(self._fitted_input(observed, self._fit.schema))
+        else:
+            try:  # The recipe may name `action` because it makes it, as `concat` and `rename` do.
+                plan = bind(self._declared_input(observed, assume_action=False))
+            except MissingKeyError:
+                plan = bind(self._declared_input(observed, assume_action=True))
         self._check_presence(plan, observed)
         for note in plan.notes(about_storage=False):
             if note not in self._warned:
@@ -119,8 +125,8 @@ class Server:
         schema = known.with_fields([*observed.values(), *(field.with_size(None) for field in absent)])
         return attach_cameras(schema, settled=known)
 
-    def _declared_input(self, observed: Schema) -> Schema:
-        schema = attach_cameras(observed.with_fields(self._absent_fields(observed)))
+    def _declared_input(self, observed: Schema, assume_action: bool) -> Schema:
+        schema = attach_cameras(observed.with_fields(self._absent_fields(observed, assume_action)))
         specs = {key: spec for key, spec in self._specs.items() if any(fnmatchcase(k, key) or k == key for k in schema)}
         with located(step="fields"):
             schema = attach_rows(declare(schema, specs))
@@ -128,9 +134,9 @@ class Server:
         counted = [f for f in schema.values() if f.rows or (f.kind in ("boxes", "points") and len(f.shape) > 1)]
         return schema.with_fields(field.replace(shape=(None, *field.shape[1:])) for field in counted)
 
-    def _absent_fields(self, observed: Schema) -> list[Field]:
+    def _absent_fields(self, observed: Schema, assume_action: bool = True) -> list[Field]:
         """Stand-ins for what the recipe speaks of and the observation lacks, so that it can be inverted."""
-        options = json.dumps([step.transform.identity() for step in self._steps])
+        options = json.dumps([step.transform.identity() for step in self._steps]) if assume_action else ""
         named = [key for key in self._targets if json.dumps(key) in options or not key.startswith("action")]
         fields = []
         for key in dict.fromkeys([*self._specs, *named]):

@@ -35,7 +35,7 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
         columns[key] = ArrayColumn(_checked(given[key], plan.schema[key], batched=trace.batch_size is not None))
     episode = Episode(plan.schema, columns, 1 if trace.batch_size is None else trace.batch_size)
     for step in reversed(plan.steps):
-        episode = _undo(step, episode)
+        episode = undo_step(step, episode)
     keys = [key for key in episode.columns if not key.startswith(SCRATCH_PREFIX)]
     for key, values in episode.read(keys, np.arange(len(episode))).items():
         restored = unbox(values, plan.input.get(key) or Field(key))
@@ -79,7 +79,7 @@ def _checked(value: Any, field: Field, *, batched: bool) -> Array:
         return array
 
 
-def _undo(step: Step, episode: Episode) -> Episode:
+def undo_step(step: Step, episode: Episode) -> Episode:
     remembered = {key: episode.columns[name] for key, name in step.trace_keys.items() if name in episode.columns}
     episode = episode.with_columns({**episode.columns, **remembered})
     context = step.context._replace(checks_output=False)

@@ -67,6 +67,10 @@ class Step:
         written = {key for op in self.ops for key in op.flows}
         return op if all(read in self.after and read not in written for read in op.flows[key]) else None
 
+    def must_store(self, key: str) -> bool:
+        undos = (undo for undo in self.undos if undo.after_storage)
+        return not self.rederive(key) and any(key in reads for undo in undos for reads in undo.op.flows.values())
+
     def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
         earlier = episode.columns
         for op in self.ops:
@@ -132,7 +136,7 @@ class Plan:
     @cached_property
     def stored_trace_keys(self) -> list[str]:
         """What a stored output cannot be inverted without, such as the sizes that unequal images had."""
-        return [name for step in self.steps for key, name in step.trace_keys.items() if not step.rederive(key)]
+        return [name for step in self.steps for key, name in step.trace_keys.items() if step.must_store(key)]
 
     @cached_property
     def lineage(self) -> Mapping[str, Lineage]:

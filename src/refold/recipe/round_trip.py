@@ -12,7 +12,7 @@ from refold.data.column import Reading
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.values import Array, dense, elements, resolve
-from refold.recipe.invert import _undo
+from refold.recipe.invert import undo_step
 from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, Step
 from refold.transforms.ops import Compute
@@ -65,7 +65,7 @@ def _changes_numbers_for_good(step: Step) -> bool:
 
 def _unwound(episode: Episode, steps: Sequence[Step]) -> Episode:
     for step in reversed(steps):
-        episode = _undo(step, episode)
+        episode = undo_step(step, episode)
     return episode
 
 

@@ -78,8 +78,12 @@ class _Unwinding:
         ops = list(self._recall(step))
         known = {key for op in ops for key in op.flows}
         restored: set[str] = set()
+        needed: set[str] = set()  # What could not be turned back must not be dropped as if it had been.
         for undo in reversed(step.undos):
-            if op := self._feasible(undo.op, known):
+            op = self._feasible(undo.op, known, needed)
+            if op is None and isinstance(undo.op, Compute):
+                needed |= {field.key for field in undo.op.reads}
+            elif op is not None:
                 ops.append(op)
                 self._schema = op.reshape(self._schema)
                 known |= {key for key in op.flows if key.startswith(SCRATCH_PREFIX)}
@@ -95,14 +99,14 @@ class _Unwinding:
     def _recall(self, step: Step) -> Iterator[Op]:
         for key, name in step.trace_keys.items():
             if (op := step.rederive(key)) is not None:
-                yield from filter(None, [self._feasible(op, set())])
-            elif self._has_traces:
+                yield from filter(None, [self._feasible(op, set(), set())])
+            elif self._has_traces and step.must_store(key):
                 yield AcrossFrames(Field(key), [], partial(self._traces.column, name))
 
-    def _feasible(self, op: Op, known: set[str]) -> Op | None:
+    def _feasible(self, op: Op, known: set[str], needed: set[str]) -> Op | None:
         if isinstance(op, Move):
             moves = [(key, self._moved(key, field)) for key, field in op.moves if key in self._schema]
-            drop = [key for key in op.drop if key in self._schema]
+            drop = [key for key in op.drop if key in self._schema and key not in needed]
             self._stuck |= {field.key for key, field in moves if key in self._stuck}
             return Move(moves, drop) if moves or drop else None
         reads = op.reads if isinstance(op, Compute) else ()

@@ -76,7 +76,7 @@ class Job:
     @classmethod
     def of(cls, dataset: Dataset, folder: Location, recipe: Recipe, to: str | None, **rest: Any) -> Job:
         refuse_overlap(dataset, folder)
-        recipe, whole = fitted_plan(recipe, dataset)
+        recipe, whole = fitted_plan(recipe, dataset, rest.get("skip_bad", False))
         plan = whole.storable_prefix()
         for step in plan.steps:
             with located(step=step.label):
@@ -187,8 +187,8 @@ class Job:
                 outcome.frames += len(episode)
 
 
-def fitted_plan(recipe: Recipe, dataset: Dataset) -> tuple[Recipe, Plan]:
-    recipe = recipe.fit(dataset) if recipe.needs_fitting else recipe
+def fitted_plan(recipe: Recipe, dataset: Dataset, skip_bad: bool = False) -> tuple[Recipe, Plan]:
+    recipe = recipe.fit(dataset, skip_bad=skip_bad) if recipe.needs_fitting else recipe
     return recipe, recipe.plan_quietly(dataset.schema)
 
 

@@ -68,11 +68,13 @@ class Undo:
     """An operation of the inverse. A step's run in reverse order, and may read its `scratch` fields.
 
     `bound` is the most that a value in range changes on a round trip: 0 for an exact inverse, infinity where
-    no number can be given, as for a resampled image.
+    no number can be given, as for a resampled image. Without `after_storage`, a rewrite does not save the
+    scratch fields that it reads, which may be as large as the data.
     """
 
     op: Op
     bound: float | Array = 0.0
+    after_storage: bool = True
 
 
 @dataclass(frozen=True)

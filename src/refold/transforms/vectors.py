@@ -142,7 +142,8 @@ class Slice(Transform):
             join = partial(_put_together, whole, [*places.values(), *[left] * len(remembered)], self.fill or 0)
             yield Undo(Move(drop=[key for key in places if key != whole.key]))
             lost = left.any() and not remembered
-            yield Undo(Compute(whole, [*parts, *remembered], join, takes="arrays"), math.inf if lost else 0)
+            undo = Compute(whole, [*parts, *remembered], join, takes="arrays")
+            yield Undo(undo, math.inf if lost else 0, after_storage=not remembered)
 
     def _implied_width(self) -> int:
         """For a target that `apply` has not seen: the parts are taken to reach its end."""
