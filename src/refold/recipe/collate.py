@@ -10,7 +10,7 @@ import numpy as np
 from refold.data.errors import DataError, located
 from refold.data.field import Field, describe_shape, mask_key
 from refold.data.schema import Schema
-from refold.data.values import Array, is_boxed, resolve, unbox
+from refold.data.values import Array, box, elements, is_boxed, lead_shape, resolve, unbox
 from refold.tokens.rows import real_positions
 
 
@@ -21,6 +21,8 @@ def collate(values: Mapping[str, Array], schema: Schema) -> dict[str, Any]:
     for key, column in values.items():
         field = schema[key]
         with located(field=key):
+            if field.is_numeric and field.is_ragged and not is_boxed(column):
+                column = box(elements(column, field), lead_shape(column, field))
             if field.is_numeric and is_boxed(column):
                 batch[key], real = _padded(column, field)
                 is_a_mask = key.endswith("_mask") and key.removesuffix("_mask") in values and field.dtype == "bool"
