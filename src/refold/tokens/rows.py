@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -39,5 +38,8 @@ def unpadded(rows: Sequence[Sequence[int]]) -> tuple[Array, Array]:
 
 def _joined(rows: Sequence[Sequence[int]]) -> tuple[Array, Array]:
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    # struct converts Python's integers about twice as fast as numpy does.
-    return np.frombuffer(struct.pack(f"{lengths.sum()}q", *chain.from_iterable(rows)), np.int64), lengths
+    flat: list[int] = []
+    for row in rows:
+        flat += row
+    # struct converts Python's integers faster than numpy does.
+    return np.frombuffer(struct.pack(f"{len(flat)}q", *flat), np.int64), lengths
