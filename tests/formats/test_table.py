@@ -1,6 +1,7 @@
 import csv
 import datetime
 import decimal
+import pickle
 import warnings
 
 import numpy as np
@@ -58,6 +59,7 @@ def test_a_row_is_an_episode_of_one_frame(tmp_path):
         CLEAN.replace("NA", ""),
         CLEAN.replace("NA", '"#N/A"').rstrip(),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ",\n").replace("count,", "count"),
         CLEAN.replace("\ndog", "\n\n  \n,,\ndog") + "\n\n",
         "Pets\n" + CLEAN,
         "\ufeff\nPets,,\nCounted in May,,\n,,\n" + CLEAN,
@@ -131,6 +133,10 @@ def test_what_only_looks_like_a_number_stays_as_it_is(tmp_path):
     assert cells(refold.open(tmp_path / "out"))["flag"] == [True]
 
 
+def test_a_mark_in_some_cells_of_a_single_column_is_no_delimiter(tmp_path):
+    assert cells(refold.open(saved(tmp_path, "t\na;b\nc\n"))) == {"t": ["a;b", "c"]}
+
+
 def test_a_wrong_option_is_a_bad_call(tmp_path, cli):
     result = cli("inspect", saved(tmp_path, CLEAN), "--read", "delimeter=;")
     assert result.status == 2
@@ -166,6 +172,7 @@ def rich_table():
             "kind": pa.array(["a", None]).dictionary_encode(),
             "day": [datetime.date(2024, 2, 1), None],
             "time": pa.array([1, 2], pa.timestamp("ms", "UTC")),
+            "clock": [datetime.time(1, 2, 3), None],
             "price": [decimal.Decimal("1.10"), None],
             "pair": pa.array([[1, 2], [3, 4]], pa.list_(pa.int32(), 2)),
         }
@@ -252,6 +259,18 @@ def test_rows_are_fitted_filtered_and_inverted_in_blocks(tmp_path, monkeypatch, 
     assert (summary.kept, summary.dropped) == (2, 1)
     assert cli("invert", tmp_path / "out", tmp_path / "back").status == 0
     assert csv_rows(tmp_path / "back/data.csv")[1:] == [["cat", "1.5", "3000"], ["", "-0.25", "4"]]
+
+
+def test_a_missing_integer_comes_back_from_a_step_that_makes_floats(tmp_path, cli):
+    refold.rewrite(saved(tmp_path, CLEAN), tmp_path / "out", recipe({"cast": {"keys": "count", "dtype": "float32"}}))
+    assert cli("invert", tmp_path / "out", tmp_path / "back").status == 0
+    assert cells(refold.open(tmp_path / "back")) == CELLS
+
+
+@pytest.mark.parametrize("to", ["csv", "parquet"])
+def test_a_table_can_be_sent_to_another_process(tmp_path, to):
+    refold.rewrite(saved(tmp_path, CLEAN), tmp_path / "out", to=to)
+    assert cells(pickle.loads(pickle.dumps(refold.open(tmp_path / "out")))) == CELLS
 
 
 def test_a_filter_by_position_sees_single_rows(tmp_path):

@@ -38,7 +38,7 @@ class Quantile:
         """`numpy.interp` from both sides, averaged, with one search that has no branches to mispredict."""
         knots, ranks = np.array(self.quantiles), self.corners
         if knots[0] == knots[-1]:
-            return (values > knots[0]).astype(np.float64)
+            return np.asarray(values > knots[0], np.float64)
         values = np.clip(values, knots[0], knots[-1])
         below, padded = np.zeros(len(values), np.intp), np.append(knots[:-1], np.full(len(knots), np.inf))
         for bit in reversed(range((len(knots) - 1).bit_length())):

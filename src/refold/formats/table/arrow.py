@@ -63,14 +63,20 @@ def source_type(field: Field) -> pa.DataType | None:
     return stored if (was.dtype, was.shape) == (field.dtype, field.shape) else None
 
 
-def to_values(array: pa.ChunkedArray, field: Field) -> Array:
-    """A missing float is NaN. Any other missing cell is None, which makes the values boxed."""
+def as_type(array: pa.Array, stored: pa.DataType) -> pa.Array:
+    if pa.types.is_time(stored) and array.type == pa.string():  # Arrow parses a time only after a date.
+        array = pc.binary_join_element_wise("1970-01-01", array, " ").cast(pa.timestamp(stored.unit))
+    return array if array.type == stored else array.cast(stored)
+
+
+def to_values(array: pa.ChunkedArray, field: Field, as_nan: bool = True) -> Array:
+    """A missing float is NaN, if `as_nan`. Any other missing cell is None, which makes the values boxed."""
     if field.dtype == "opaque" or (field.shape and not field.is_numeric):
         return box(array.to_pylist())
     if field.shape:
         return _nested_values(array, field)
     array = array.cast(plain_type(field))
-    if not array.null_count or field.dtype == "string" or "float" in field.dtype:
+    if not array.null_count or field.dtype == "string" or (as_nan and "float" in field.dtype):
         return np.asarray(array.to_numpy(zero_copy_only=False))
     cells = np.full(len(array), None)
     cells[array.is_valid().to_numpy(zero_copy_only=False)] = box(array.drop_null().to_numpy(zero_copy_only=False))

@@ -51,11 +51,12 @@ class DelimitedFile(TableFile):
     def _parse(self) -> pa.Table:
         """Every cell as text, the header's too. Only an empty cell without quotes is null."""
         layout, options = self._layout, self._options
-        names = [str(number) for number in range(len(layout.first_row))]
+        names = [str(number) for number in range(layout.width)]
         uneven: list[Any] = []
 
         def on_uneven_row(row: Any) -> str:
-            if row.text.replace(layout.delimiter, "").strip():
+            is_header = row.number == layout.skipped_lines + 1 and layout.width > len(layout.first_row)
+            if row.text.replace(layout.delimiter, "").strip() and not is_header:
                 uneven.append(row)
             return "error" if len(uneven) > options.skip_footer else "skip"
 
@@ -92,6 +93,8 @@ class DelimitedFile(TableFile):
             raise MetadataError(
                 f"it cannot be parsed ({error}). A quote may be left open, or a row be past {_ROW_BYTES >> 20} MiB."
             ) from None
+        if layout.width > len(layout.first_row):
+            table = pa.concat_tables([pa.table([[name] for name in (*layout.first_row, "")], names), table])
         self._check_quotes(table)
         return self._without_padding(table, uneven)
 

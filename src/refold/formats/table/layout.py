@@ -70,6 +70,8 @@ class Layout(NamedTuple):
     delimiter: str
     skipped_lines: int
     first_row: list[str]
+    width: int
+    """One more than the first row has, where every other row ends in a delimiter."""
 
 
 class _Row(NamedTuple):
@@ -111,7 +113,9 @@ def find_layout(file: Location, options: CsvOptions, is_ours: bool) -> Layout:
             f"{file.name}: took line {skipped + 1} for the header, and passed over the title {title!r}. "
             "`--read skip_rows=N` says how many lines come before the header."
         )
-    return Layout(delimiter, skipped, rows[titles].cells)
+    first, *rest = (row.cells for row in rows[titles:])
+    has_spare = options.header is not False and rest and all(cells[len(first) :] == [""] for cells in rest)
+    return Layout(delimiter, skipped, first, len(first) + bool(has_spare))
 
 
 def _rows(lines: list[str], delimiter: str) -> list[_Row]:
@@ -131,7 +135,8 @@ def _agreement(rows: list[_Row], delimiter: str) -> tuple[int, bool]:
     uncut = widths.pop(1, 0)
     most = max(widths.values(), default=0)
     # A mark that only some cells of a single column hold is no delimiter.
-    is_stray = uncut > most and next(len(row.cells) for row in rows if row.filled) == 1 and uncut > 10
+    lengths = [len(row.cells) for row in rows if row.filled]
+    is_stray = uncut > most and lengths[0] == 1 and (lengths[-1] == 1 or uncut > 10)
     return (0, delimiter == ",") if is_stray or not most else (most, False)
 
 

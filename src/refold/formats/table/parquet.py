@@ -34,6 +34,9 @@ class ParquetFile(TableFile):
         self._groups: OrderedDict[int, dict[str, pa.ChunkedArray]] = OrderedDict()
         self._cached_bytes = 0
 
+    def __reduce__(self) -> tuple[type[ParquetFile], tuple[Location]]:
+        return ParquetFile, (self.file,)
+
     def cells(self, name: str, start: int, stop: int) -> pa.ChunkedArray:
         chunks = []
         while start < stop:

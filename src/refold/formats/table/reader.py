@@ -37,8 +37,13 @@ class TableFile(ABC):
     def __init__(self, file: Location) -> None:
         self.file = file
         record = Provenance.read(file.parent) if file.name.startswith("data.") else None
-        self.recorded = Schema.from_dict(record.output) if record and record.manifest == file.name else None
+        record = record if record and record.manifest == file.name else None
+        self.recorded = Schema.from_dict(record.output) if record else None
         """What we wrote into it, if we did."""
+        sources = [entry.get("source", {}).get("schema", {}) for entry in (record.history if record else ())]
+        fields = (pair for schema in sources for pair in schema.get("fields", {}).items())
+        self.once_whole = {key for key, field in fields if "int" in field.get("dtype", "")}
+        """Their missing cells stay None though a step has made them floats, since no inverse can take NaN back."""
 
     @abstractmethod
     def cells(self, name: str, start: int, stop: int) -> pa.ChunkedArray: ...
@@ -107,7 +112,7 @@ class StoredColumn(Column):
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         if not self.is_spread:
-            return to_values(self.arrays(frames)[0], self.field)
+            return to_values(self.arrays(frames)[0], self.field, as_nan=self.field.key not in self._table.once_whole)
         single, shape = self.field.replace(shape=()), [side or 0 for side in self.field.shape]
         rows = np.stack([to_values(array, single) for array in self.arrays(frames)], axis=1)
         if not is_boxed(rows):

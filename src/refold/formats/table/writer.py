@@ -21,7 +21,7 @@ from refold.data.flat import element_names
 from refold.data.values import Frames
 from refold.formats.base import Finished, Output, Sink, Spread, Task, Writer, Written
 from refold.formats.provenance import WORK_FOLDER
-from refold.formats.table.arrow import NATIVE, plain_type, source_type, to_arrow, to_lanes
+from refold.formats.table.arrow import NATIVE, as_type, plain_type, source_type, to_arrow, to_lanes
 from refold.formats.table.reader import StoredColumn, can_spread
 from refold.formats.table.spreadsheet import escape
 
@@ -166,7 +166,7 @@ def _arrays(slot: _Slot, episode: Episode, frames: Frames, reading: Reading) -> 
         else:
             values = reading.get(column, frames)
             arrays = to_lanes(values, field) if is_spread else [to_arrow(values, field)]
-        return [array if array.type == slot.type else array.cast(slot.type) for array in arrays]
+        return [as_type(array, slot.type) for array in arrays]
     except UnicodeError:
         raise DataError("it holds bytes that are not UTF-8 text, which a table cannot. Drop the field.") from None
     except pa.ArrowException as error:
