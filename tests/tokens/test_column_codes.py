@@ -79,6 +79,8 @@ def test_missing_values_in_the_fit_are_passed_over():
     assert round_trip(fit("float", np.array([1, np.nan, 5])), [5]) == [5]
     assert round_trip(fit("category", ["b", None, "a", np.nan]), ["a", np.nan, "b"]) == ["a", None, "b"]
     assert round_trip(fit("int", [None]), [None]) == [None]
+    assert fit("int", [1, np.nan, 5], hasnan=False).vocab_size == 20
+    assert round_trip(fit("category", np.array([9, np.nan])), ["9", "", "NaN"]) == [9, None, None]
 
 
 @pytest.mark.parametrize("code_type", ["int", "float"])

@@ -142,6 +142,21 @@ def test_nan_in_a_fitted_vector_is_announced():
         recipe(ACTION).fit(dataset).plan(dataset.schema)
 
 
+def test_clamping_is_announced(served):
+    fitted, _, _, episode = served
+    frame = episode.frame(0)
+    frame["action"][2] = 50
+    with pytest.warns(RefoldWarning, match=r"'action\.2' has values outside"):
+        fitted.apply(frame)
+
+
+def test_a_row_that_spoils_the_fit_is_named_or_skipped(tmp_path):
+    (tmp_path / "t.csv").write_text("x\n0.5\n1.5\ninf\n2.5\n")
+    with pytest.raises(DataError, match="episode 2.*'x'.*inf"):
+        refold.rewrite(tmp_path / "t.csv", tmp_path / "out", recipe("column_codes"))
+    assert refold.rewrite(tmp_path / "t.csv", tmp_path / "out", recipe("column_codes"), skip_bad=True).kept == 3
+
+
 def test_codes_of_another_width_are_refused(served):
     with pytest.raises(UsageError, match=r"'action'.*fitted as \(7\)"):
         served[0].plan(refold.Schema([Field("action", shape=(8,))]))

@@ -64,7 +64,8 @@ def as_ints(cells: Array) -> tuple[Array, Array]:
     return numbers.astype(np.int64, copy=False), present
 
 
-def _number(cell: Any) -> Decimal | None:
+def as_number(cell: Any) -> Decimal | None:
+    """One cell, exactly. None if it is missing."""
     cell = plain(cell)
     if cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING_TEXTS):
         return None
@@ -76,12 +77,12 @@ def _number(cell: Any) -> Decimal | None:
 
 
 def _float(cell: Any) -> float:
-    number = _number(cell)
+    number = as_number(cell)
     return np.nan if number is None else float(number)
 
 
 def _int(cell: Any) -> int | None:
-    number = _number(cell)
+    number = as_number(cell)
     if number is None:
         return None
     if not INT64.min <= number <= INT64.max:

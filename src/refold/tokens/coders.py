@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from refold.data.errors import DataError, suggest, warn
 from refold.data.values import Array, box, is_boxed
-from refold.tokens.cells import INT64, as_floats, as_ints, plain
+from refold.tokens.cells import INT64, as_floats, as_ints, as_number, plain
 from refold.tokens.columns import ColumnSpec
 from refold.tokens.digits import Digits, Range
 from refold.tokens.scalers import SCALERS, Quantile, YeoJohnson
@@ -212,8 +213,11 @@ class CategoryCoder(Coder):
 
     def _id(self, cell: Any) -> int:
         cell = plain(cell)
-        spellings = [cell if isinstance(cell, str | int | float | None) else str(cell)]
+        spellings: list[Any] = [cell if isinstance(cell, str | int | float | None) else str(cell)]
         spellings.append(MISSING_TEXT if cell is None else str(cell))
+        if isinstance(cell, str):
+            with suppress(DataError):
+                spellings.append(as_number(cell))
         for spelling in spellings:
             if spelling in self._ids:
                 return self._ids[spelling]

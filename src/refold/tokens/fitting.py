@@ -65,8 +65,6 @@ class _Survey:
         numbers = numbers[~np.isnan(numbers)]
         self._count += len(numbers)
         self._missing += len(cells) - len(numbers)
-        if self._missing and self.spec.hasnan is False:
-            raise DataError("a cell is missing (empty or NaN), and would have no code. Mend it, or set `hasnan: true`.")
         if len(numbers):
             ends = [*self._ends, numbers.min().item(), numbers.max().item()]
             self._ends = [min(ends), max(ends)]
@@ -96,7 +94,7 @@ class _Survey:
         if not self._count:  # Every cell is missing, and still needs its code.
             self._count, self._ends, self._tallies = 1, [0, 0], [(np.zeros(1, np.int64), np.ones(1))]
             quantiles = np.zeros_like
-        spec = spec.replace(hasnan=bool(self._missing or spec.hasnan))
+        spec = spec.replace(hasnan=self._missing > 0 if spec.hasnan is None else spec.hasnan)
         spec, state = self._int_state(spec) if spec.code_type == "int" else self._float_state(spec, quantiles)
         coder = CODERS[spec.code_type](spec, state, rounding)
         if spec.fillall:

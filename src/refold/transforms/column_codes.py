@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import field_validator
 
-from refold.data.errors import DataError, UsageError, listing, suggest
+from refold.data.errors import DataError, UsageError, listing, located, suggest, warn
 from refold.data.field import Field, describe_shape
 from refold.data.flat import element_names
 from refold.data.schema import Schema
-from refold.data.values import Array, box, dense, elements, is_boxed, lead_shape
+from refold.data.values import Array, Frames, box, dense, elements, is_boxed, lead_shape
 from refold.transforms.base import FittedTransform, Scan, transform
 from refold.transforms.cast import convert
 from refold.transforms.ops import Compute, Note, Part, Undo
@@ -58,6 +59,7 @@ class CodeColumns(FittedTransform):
         return columns
 
     def fit(self, schema: Schema, scan: Scan) -> Any:
+        from refold.tokens.cells import as_floats, as_ints
         from refold.tokens.column_codes import ColumnCodes, parse_columns
         from refold.tokens.fitting import fit_coders
 
@@ -66,10 +68,17 @@ class CodeColumns(FittedTransform):
         specs = [_spec(field, name, stated) for field in fields for name in element_names(field)]
         if len({spec.name for spec in specs}) < len(specs):
             raise UsageError("a field has the name of another's dimension, such as `action.0`. Rename it first.")
-        chunks = (
-            {name: cells for field in fields for name, cells in _lanes(chunk[field.key], field)}
-            for chunk in scan([field.key for field in fields])
-        )
+        by_name = {spec.name: spec for spec in specs}
+
+        def checked_lanes(chunk: Mapping[str, Array], _: Frames) -> dict[str, Array]:
+            lanes = {name: cells for field in fields for name, cells in _lanes(chunk[field.key], field)}
+            for name, cells in lanes.items():
+                if cells.dtype.kind == "f":  # Here an error still names its episode, which can then be skipped.
+                    with located(field=name):
+                        (as_ints if by_name[name].code_type == "int" else as_floats)(cells)
+            return lanes
+
+        chunks = scan([field.key for field in fields], checked_lanes)
         codes = ColumnCodes(fit_coders(specs, chunks, self.rounding))
         return {"shapes": {field.key: field.shape for field in fields}, "codes": codes.to_dict()}
 
@@ -87,7 +96,9 @@ class CodeColumns(FittedTransform):
             lengths = [sizes[name] for name in names]
             tokens = Field(key, "tokens", "int64", (sum(lengths),), window=field.window)
             bounds = [_bound(codes, columns[name], field) for name in names]
-            yield Compute(tokens, [field], partial(_encode, codes, field), takes="columns")
+            is_ranked = (columns[name].get("args", {}).get("transform") == "quantile" for name in names)
+            clamped = {name: columns[name]["fitted"]["range"] for name in compress(names, is_ranked)}
+            yield Compute(tokens, [field], partial(_encode, codes, field, clamped), takes="columns")
             decode = partial(_decode, codes, field, lengths)
             yield Undo(Compute(field, [tokens], decode, takes="columns"), np.reshape(bounds, shape))
             for name in names:
@@ -147,8 +158,16 @@ def _lanes(values: Array, field: Field) -> Iterator[tuple[str, Array]]:
     return zip(names, cells.reshape(len(cells), len(names)).T, strict=True)
 
 
-def _encode(codes: ColumnCodes, field: Field, values: Array) -> Array:
-    ids = np.concatenate([codes.encode(name, cells) for name, cells in _lanes(values, field)], axis=1)
+def _encode(codes: ColumnCodes, field: Field, clamped: Mapping[str, Sequence[float]], values: Array) -> Array:
+    lanes = dict(_lanes(values, field))
+    ids = np.concatenate([codes.encode(name, cells) for name, cells in lanes.items()], axis=1)
+    for name, (least, most) in clamped.items():
+        numbers = lanes[name].astype(np.float64, copy=False)
+        if ((numbers < least) | (numbers > most)).any():
+            warn(
+                f"column_codes: {name!r} has values outside {least:.6g} to {most:.6g}, the range of the fit. They get "
+                "the code of its nearer end, so the bound does not hold for them."
+            )
     return ids.reshape(*lead_shape(values, field), ids.shape[1])
 
 
