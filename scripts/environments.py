@@ -29,6 +29,16 @@ TFDS = {
 }
 
 
+# The CPU builds of PyTorch and torchcodec, and with them the ffmpeg program. pip alone would fetch CUDA.
+LEROBOT_BASE = "python=3.12 pip pytorch=*=cpu* torchvision=*=cpu* torchcodec=*=cpu*"
+LEROBOT = "lerobot[dataset]==0.7.1"
+# The last release that reads v2.1, laid over the same environment.
+OLD_LEROBOT = (
+    "lerobot==0.3.3 datasets==3.6.0 huggingface-hub==0.34.4 dill==0.3.8 multiprocess==0.70.16 "
+    "fsspec==2025.3.0 numpy==2.2.6"
+)
+
+
 def find_python(version):
     """An interpreter of pyenv's, whose shims hide all but one. Otherwise uv finds or fetches the version."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
@@ -64,6 +74,28 @@ def tfds_python(release):
         if is_new:
             make_venv(folder, version, *requirements.split())
     return folder / "bin" / "python"
+
+
+def lerobot_environment():
+    """Its folder, with `bin/python` and `bin/ffmpeg`. Building it needs micromamba."""
+    with cached("lerobot", (LEROBOT_BASE, LEROBOT)) as (folder, is_new):
+        if is_new:
+            create = ["micromamba", "create", "--quiet", "--yes", "--prefix", folder, "--override-channels"]
+            subprocess.run([*create, "--channel", "conda-forge", *LEROBOT_BASE.split()], check=True)
+            subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "--quiet", LEROBOT], check=True)
+    return folder
+
+
+def lerobot_python(release):
+    """The Python that has lerobot 0.7.1 or 0.3.3, and the variables to run it with."""
+    python = lerobot_environment() / "bin" / "python"
+    if release == "0.7.1":
+        return python, {}
+    with cached("lerobot-0.3.3", OLD_LEROBOT) as (folder, is_new):
+        if is_new:
+            install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", python, "--no-deps"]
+            subprocess.run([*install, "--target", folder, *OLD_LEROBOT.split()], check=True)
+    return python, {"PYTHONPATH": str(folder)}
 
 
 def run_offline(*command, env=None):

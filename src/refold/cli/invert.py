@@ -25,7 +25,7 @@ def invert(
     shared.load_plugins(plugins)
     job, undone, stayed = plan_inversion(opening.open(source), Location.of(dest), to, skip_bad)
     job.announce(allow_loss)
-    shared.run_and_report(job, workers, overwrite)
+    shared.run_and_report(job, workers, overwrite, allow_loss=allow_loss)
     say("Undone:")
     say_table(undone)
     say("Stayed:" if stayed else "Stayed: nothing")

@@ -13,11 +13,17 @@ class Engine(str, Enum):
 
 
 def run(
-    source: shared.Source,
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="The dataset, or several to merge.", show_default=False)
+    ],
     dest: shared.Dest,
     recipe: shared.RecipeFile = None,
     steps: shared.Steps = None,
     to: shared.To = None,
+    fps: Annotated[
+        float | None, typer.Option(metavar="RATE", help="The source's frames per second, if it records none.")
+    ] = None,
+    images: Annotated[bool, typer.Option("--images", help="For LeRobot: embed pictures, and encode no video.")] = False,
     split: shared.Split = None,
     read_options: shared.ReadOptions = None,
     workers: shared.Workers = None,
@@ -32,11 +38,14 @@ def run(
 
     With no recipe it copies. If it is interrupted, the same command resumes.
     """
+    from refold.data.combining import merge
     from refold.data.storage import Location
     from refold.rewriting.job import Job
 
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
-    job = Job.of(shared.open_source(source, split, read_options), Location.of(dest), built, to, skip_bad=skip_bad)
+    dataset = merge([shared.open_source(source, split, read_options) for source in sources])
+    options = {"images": True} if images else {}
+    job = Job.of(dataset, Location.of(dest), built, to, fps, options=options, skip_bad=skip_bad)
     job.announce(allow_loss)
-    shared.run_and_report(job, workers, overwrite, dry_run)
+    shared.run_and_report(job, workers, overwrite, dry_run, allow_loss=allow_loss)

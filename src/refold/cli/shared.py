@@ -75,7 +75,12 @@ def build_recipe(file: str | None, steps: Sequence[str] | None) -> Recipe:
 
 
 def run_and_report(
-    job: Job, workers: int | None, overwrite: bool, dry_run: bool = False, episodes_at_once: int | None = None
+    job: Job,
+    workers: int | None,
+    overwrite: bool,
+    dry_run: bool = False,
+    episodes_at_once: int | None = None,
+    allow_loss: bool = False,
 ) -> None:
     from refold.rewriting.rewrite import run_job
 
@@ -84,7 +89,7 @@ def run_and_report(
         return
     began = time.monotonic()
     with show_progress() as progress:
-        summary = run_job(job, workers, overwrite, progress, episodes_at_once)
+        summary = run_job(job, workers, overwrite, progress, episodes_at_once, allow_loss)
     if summary.reused == len(job.dataset):
         say(f"{job.folder} is complete: an earlier run had done this work.")
     else:
@@ -119,7 +124,7 @@ def _report_steps(job: Job) -> None:
 def _report_dry_run(job: Job, workers: int | None) -> None:
     from refold.rewriting.estimate import estimate
 
-    for title, schema in (("Before:", job.dataset.schema), ("After:", job.plan.schema)):
+    for title, schema in (("Before:", job.dataset.schema), ("After:", job.writer.recorded_schema())):
         say(title)
         say_schema(schema)
     _report_steps(job)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,14 @@ class Shard(NamedTuple):
     """The files that hold them, relative to the reader's folder."""
 
 
+class Conflict(NamedTuple):
+    """Why merged sources cannot share a field."""
+
+    reason: str
+    is_of_size: bool = False
+    """Bringing the pictures to one size settles it."""
+
+
 class Reader(ABC):
     """What a storage format provides. Threads may call `episode` at once."""
 
@@ -42,6 +51,7 @@ class Reader(ABC):
     """Every file of the dataset that exists, metadata included, relative to `folder`."""
     native: Mapping[str, Any] = {}
     """What the format says about the dataset as a whole, as JSON under the format's name."""
+    conflicts: Mapping[str, Conflict] = {}
     has_rows = False
     """Every episode is one frame, and `rows` gives many at once."""
 
@@ -51,6 +61,32 @@ class Reader(ABC):
     def rows(self, split: str, start: int, stop: int) -> Episode:
         """Consecutive episodes as the frames of one, for work that does not care where an episode ends."""
         raise NotImplementedError
+
+    def lengths(self, split: str) -> Sequence[int]:
+        """The number of frames in each episode. A format that records them need not open the episodes."""
+        count = sum(shard.episodes for shard in self.shards[split])
+        return [1] * count if self.has_rows else [len(self.episode(split, index)) for index in range(count)]
+
+    @property
+    def written_as(self) -> str:
+        """The format of a rewrite that names none."""
+        return self.format
+
+    @property
+    def sources(self) -> Sequence[Reader]:
+        """The stored datasets that it reads."""
+        return (self,)
+
+    def locate(self, name: str) -> Location:
+        """Where one of `files` is."""
+        return self.folder / name
+
+    def files_of(self, span: Span, shard: Shard) -> Iterator[tuple[str, int | None]]:
+        """The files that these episodes of a shard need, each with the episode if it is needed for that one."""
+        return ((name, None) for name in shard.files)
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of decoders and caches. It can still be read afterwards."""
 
 
 class Dataset:
@@ -62,11 +98,14 @@ class Dataset:
         split: str | None = None,
         schema: Schema | None = None,
         history: Sequence[Mapping[str, Any]] = (),
+        remembered: Mapping[str, Any] | None = None,
     ) -> None:
         self.reader = reader
         self.schema = reader.schema if schema is None else schema
         self.history = tuple(history)
         """The rewrites that made this dataset, oldest first, as `refold.json` records them."""
+        self.native = {**(remembered or {}), **reader.native}
+        """The reader's, and that of the format that the dataset was converted from."""
         lengths = {name: [shard.episodes for shard in shards] for name, shards in reader.shards.items()}
         whole = [Span(name, 0, sum(counts)) for name, counts in lengths.items()]
         self.spans = whole if split is None else parse_splits(split, lengths)
@@ -118,14 +157,26 @@ class Dataset:
         rows = self.reader.rows(*span)
         return Episode(self.schema, rows.columns, len(rows), {**rows.place, "rows": (span.start, span.stop - 1)})
 
+    def at_rate(self, fps: float) -> Dataset:
+        """The same episodes, known to have been recorded at this frame rate."""
+        dataset = copy.copy(self)
+        dataset.schema = Schema(self.schema.values(), fps)
+        return dataset
+
     def check_files(self) -> None:
         """Raise if a file that holds chosen episodes does not exist."""
-        needed = {name: None for _, shard in self.sharded_spans() for name in shard.files}
-        if missing := [name for name in needed if name not in self.reader.files]:
+        missing: dict[str, tuple[str, int | None]] = {}
+        for span, shard in self.sharded_spans():
+            for name, episode in self.reader.files_of(span, shard):
+                if name not in self.reader.files:
+                    missing.setdefault(name, (span.split, episode))
+        if missing:
+            split, episode = next(iter(missing.values()))
             raise DataError(
                 f"missing from the dataset: {listing(missing, 5)}. Copy or download it again, "
                 "or choose the episodes that are there with --split.",
                 file=self.reader.folder,
+                **({} if episode is None else {"split": split, "episode": episode}),
             )
 
     def sharded_spans(self) -> Iterator[tuple[Span, Shard]]:

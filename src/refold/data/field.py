@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+
+from refold.data.errors import DataError
 
 Kind = Literal["image", "depth", "mask", "intrinsics", "boxes", "points", "text", "tokens", "category", "array"]
 Shape = tuple[int | None, ...]
@@ -18,6 +20,8 @@ PICTURE_KINDS: tuple[Kind, ...] = ("image", "depth", "mask")
 EPISODE_PREFIX = "episode/"
 # Marks a value that a step keeps for itself or for its inverse. It never appears in a schema.
 SCRATCH_PREFIX = "\0"
+# Among a field's native notes: what it was before it was converted to another format.
+CONVERTED = "converted"
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Field:
     encoding: str | None = None
     """How it is stored: an image format, a video codec, `zlib`, `bytes`, or None for plain numbers."""
     quality: int | None = None
-    """Set when the user asked for one, which also forces a fresh encoding."""
+    """Set when the user asked for one, which also forces a fresh encoding. For video it is the rate factor."""
     camera: str | None = None
     """The key of the picture whose pixel grid this field lives on."""
     rows: str | None = None
@@ -54,6 +58,10 @@ class Field:
     fill: int = 0
     """What pads this field to the longest in a batch."""
     fill_side: Literal["left", "right"] = "right"
+    keyframe_interval: int | None = None
+    """For video. Like `quality`, it forces a fresh encoding."""
+    encoding_chosen: bool = dataclasses.field(default=False, compare=False, repr=False)
+    """A step asked for this encoding, so a format does not put its own default in its place."""
     native: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     """What a storage format needs to write this field as it found it, as JSON under the format's name."""
 
@@ -103,6 +111,13 @@ class Field:
         item_bytes = np.dtype(self.dtype).itemsize if self.is_numeric else 64
         unknown_side = 1024 if self.is_picture else 32
         return item_bytes * math.prod(unknown_side if side is None else side for side in self.window + self.shape)
+
+    def class_names(self, numbers: Iterable[Any]) -> list[str]:
+        names = dict(enumerate(self.names or ()))
+        try:
+            return [names[number if number is None else int(number)] for number in numbers]  # type: ignore[index]
+        except KeyError as error:
+            raise DataError(f"{error} is not one of its {len(names)} classes.", field=self.key) from None
 
     def describe(self) -> str:
         """Such as `image uint8 (480, 640, 3)`."""

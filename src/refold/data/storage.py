@@ -23,6 +23,11 @@ class FileInfo(NamedTuple):
     modified: float
 
 
+def _leads_back(entry: os.DirEntry[str]) -> bool:
+    path = Path(entry.path)
+    return entry.is_symlink() and any(path.samefile(above) for above in path.absolute().parents)
+
+
 @dataclass(frozen=True)
 class Location:
     """A file or a folder."""
@@ -83,15 +88,17 @@ class Location:
         """The names of the folders directly inside."""
         return sorted(path.name for path in self.path.iterdir() if path.is_dir()) if self.is_folder() else []
 
-    def files(self, *, deep: bool = False) -> dict[str, FileInfo]:
-        """The files inside, by their sorted relative paths. Links to folders are not entered."""
+    def files(self, *, deep: bool = False, hidden: bool = True, links: bool = False) -> dict[str, FileInfo]:
+        """The files inside, by their sorted relative paths. Links to folders are entered only with `links`."""
         found = {}
         for entry in list(os.scandir(self.path)) if self.is_folder() else []:
+            if not hidden and entry.name.startswith("."):
+                continue
             if entry.is_file():
                 status = entry.stat()
                 found[entry.name] = FileInfo(status.st_size, status.st_mtime)
-            elif deep and entry.is_dir(follow_symlinks=False):
-                inner = Location(Path(entry.path)).files(deep=True)
+            elif deep and entry.is_dir(follow_symlinks=links) and not _leads_back(entry):
+                inner = Location(Path(entry.path)).files(deep=True, hidden=hidden, links=links)
                 found.update((f"{entry.name}/{name}", info) for name, info in inner.items())
         return dict(sorted(found.items()))
 

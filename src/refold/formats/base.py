@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -43,6 +43,28 @@ class Output:
     """Those of the writer's `OPTIONS` that the user gave."""
     is_copy: bool
     """No step changes or drops anything."""
+    computed: Collection[str] = ()
+    """The keys whose values some step has changed or made."""
+
+
+class Look(NamedTuple):
+    """What a writer finds in one episode during the survey."""
+
+    facts: Any = None
+    """JSON for `Writer.arrange`."""
+    notes: Sequence[str] = ()
+    losses: Sequence[str] = ()
+    is_held: bool = True
+    """False if one of the losses is the episode itself."""
+
+
+class Seen(NamedTuple):
+    """An episode that will be written."""
+
+    position: int
+    """In its split of the source."""
+    length: int
+    facts: Any
 
 
 class Spread(Protocol):
@@ -78,6 +100,8 @@ class Writer(ABC):
     OPTIONS: ClassVar[tuple[str, ...]] = ()
     TAKES_ROWS: ClassVar[bool] = False
     """Its sink writes the same for a block of a table's rows as for each of them in turn."""
+    SURVEYS: ClassVar[bool] = False
+    """It must know all episodes before it writes any: `look` sees each, and then `arrange` is called."""
 
     manifest: str
     """The file whose existence makes the folder a dataset."""
@@ -86,9 +110,23 @@ class Writer(ABC):
     losses: Sequence[str] = ()
     """What the format cannot hold. Any stops the run, unless the user allows it."""
     notes: Sequence[str] = ()
+    remembered: Mapping[str, Any] = {}
+    """What the source's format said about the dataset, for `refold.json` to keep until it is converted back."""
 
     def __init__(self, output: Output) -> None:
         self.output = output
+
+    def recorded_schema(self) -> Schema:
+        """The fields under the keys that its reader will give them."""
+        return self.output.schema.portable()
+
+    def look(self, episode: Episode, thorough: bool) -> Look:
+        """If `thorough`, raise every `DataError` that writing would, since a numbered episode cannot be skipped."""
+        return Look()
+
+    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Sequence[Any]:
+        """Takes the episodes of each task. Returns for each, as JSON, what its bytes now depend on besides."""
+        return [None] * len(seen)
 
     @abstractmethod
     def open(self, task: Task, spread: Spread) -> AbstractContextManager[Sink]: ...
@@ -103,6 +141,8 @@ class Finished(NamedTuple):
     """Its content, or a file in the work folder that holds it."""
     files: Iterable[str]
     """Every other file of the dataset. Whatever else matches the patterns is removed."""
+    parts: Mapping[str, str] = {}
+    """Folders inside that are datasets of their own, with their manifests. Each gets a `refold.json` too."""
 
 
 class Format(ABC):

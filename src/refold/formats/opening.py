@@ -7,6 +7,7 @@ from typing import Any
 from refold.data.dataset import Dataset
 from refold.data.errors import MetadataError, UsageError, listing, suggest
 from refold.data.storage import Location, PathLike
+from refold.formats import hub
 from refold.formats.base import FORMATS
 from refold.formats.provenance import WORK_FOLDER, Provenance
 
@@ -14,8 +15,11 @@ from refold.formats.provenance import WORK_FOLDER, Provenance
 def open(path: PathLike | Location, split: str | None = None, **options: Any) -> Dataset:
     """Open a dataset lazily. `split` is a name or an expression such as `train[:90%]`; None means all of them.
 
-    Further options go to the format's reader.
+    `path` may be `hf://datasets/OWNER/NAME`. Further options go to the format's reader.
     """
+    name = None
+    if isinstance(path, str) and path.startswith(hub.PREFIX):
+        path, name = hub.fetch(path)
     location = Location.of(path)
     if not location.exists():
         siblings = location.parent.folders()
@@ -26,10 +30,11 @@ def open(path: PathLike | Location, split: str | None = None, **options: Any) ->
     if found is None:
         raise _not_a_dataset(location)
     reader = found.reader(location, **options)
+    reader.name = name or reader.name
     provenance = Provenance.read(reader.folder)
     if provenance is None or provenance.manifest not in reader.files:
         return Dataset(reader, split)
-    return Dataset(reader, split, provenance.with_meanings(reader.schema), provenance.history)
+    return Dataset(reader, split, provenance.with_meanings(reader.schema), provenance.history, provenance.remembered)
 
 
 def _not_a_dataset(location: Location) -> Exception:

@@ -43,6 +43,8 @@ class Provenance(BaseModel):
     summary: dict[str, Any]
     manifest: str
     patterns: list[str]
+    remembered: dict[str, dict[str, Any]] = {}
+    """After a conversion: what the first format said about the dataset. The fields' notes are in `output`."""
 
     @classmethod
     def read(cls, folder: Location) -> Provenance | None:
@@ -70,5 +72,6 @@ class Provenance(BaseModel):
             if known and len(known.shape) == len(field.shape) and known.is_numeric == field.is_numeric:
                 meaning = {name: getattr(known, name) for name in _MEANING}
                 meaning.update((link, None) for link in ("camera", "rows") if meaning[link] not in stored)
-                meant.append(field.replace(names=field.names or known.names, **meaning))
+                native = {**known.native, **field.native}
+                meant.append(field.replace(names=field.names or known.names, native=native, **meaning))
         return Schema(stored.with_fields(meant).values(), stored.fps or written.fps)

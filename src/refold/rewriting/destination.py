@@ -7,7 +7,9 @@ each finished task. The format's manifest is written last, so a partial output n
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import glob
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
@@ -18,6 +20,7 @@ from refold.data.storage import UNFINISHED_SUFFIX, Location
 from refold.formats.base import Finished, Task
 from refold.formats.provenance import PROVENANCE_FILE, WORK_FOLDER, Provenance
 from refold.rewriting.job import Job, Outcome
+from refold.rewriting.survey import Survey
 from refold.rewriting.tasks import source_fingerprint
 
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
@@ -30,12 +33,17 @@ class Destination:
         self._work = job.folder / WORK_FOLDER
         self._claim_file = self._work / "claim.json"
         self._markers = self._work / "tasks"
-        self._owner = fingerprint([job.identity, str(job.dataset.reader.folder.resolve())])
+        self._survey_file = self._work / "survey.json"
+        self._arrangement: Sequence[Any] = ()
+        self._owner = fingerprint([job.identity, *(str(s.folder.resolve()) for s in job.dataset.reader.sources)])
         self._job_id = fingerprint([job.identity, job.code, source_fingerprint(job.dataset)])
 
     @contextmanager
-    def claim(self, overwrite: bool) -> Iterator[Provenance | None]:
-        """Hold the folder. Yields the record of this very job if it has finished before."""
+    def claim(self, overwrite: bool, prepare: Callable[[], None] | None = None) -> Iterator[Provenance | None]:
+        """Hold the folder. Yields the record of this very job if it has finished before.
+
+        Otherwise `prepare` is called first. If it raises, whatever the folder held is still there.
+        """
         if self._folder.exists() and not self._folder.is_folder():
             raise UsageError(f"the destination {self._folder} is a file. Name a folder.")
         existed = self._folder.exists()
@@ -45,7 +53,7 @@ class Destination:
                 raise UsageError(f"another refold is writing to {self._folder}. Wait for it, or stop it.")
             claimed = False
             try:
-                finished = self._take_over(overwrite)
+                finished = self._take_over(overwrite, prepare or (lambda: None))
                 claimed = finished is None
                 yield finished
             except BaseException:
@@ -76,10 +84,11 @@ class Destination:
                 )
         return claim, record
 
-    def _take_over(self, overwrite: bool) -> Provenance | None:
+    def _take_over(self, overwrite: bool, prepare: Callable[[], None]) -> Provenance | None:
         claim, record = self._look()
         finished = record is not None and (self._folder / record.manifest).exists()
         if claim and claim["owner"] == self._owner and not finished:
+            prepare()
             return None
         if record and not overwrite:
             objection = self._objection_to(record)
@@ -92,6 +101,7 @@ class Destination:
                 f"the destination {self._folder} holds the unfinished output of another job. "
                 "Run that job's command to finish it, pass --overwrite, or choose another folder."
             )
+        prepare()
         if record:
             self._clear(record.manifest, record.patterns)
         elif claim:
@@ -117,7 +127,7 @@ class Destination:
         return {
             name: info.size
             for name, info in self._folder.files(deep=True).items()
-            if not name.startswith(f"{WORK_FOLDER}/") and name not in (PROVENANCE_FILE, *_DESKTOP_LITTER)
+            if not name.startswith(f"{WORK_FOLDER}/") and name not in _DESKTOP_LITTER and not _is_record(name)
         }
 
     def _clear(self, manifest: str, patterns: Sequence[str]) -> None:
@@ -126,7 +136,9 @@ class Destination:
         if not self._claim_file.exists():
             self._write_claim(None, manifest, patterns)
         self._remove_markers()
-        self._remove(name for name in self._data_files() if _matches(name, patterns))
+        ours = [name for name in self._folder.files(deep=True) if _matches(name, patterns)]
+        # Among the JSON files are the manifests of any datasets inside.
+        self._remove(sorted(ours, key=lambda name: not name.endswith(".json")))
         self._remove([PROVENANCE_FILE, PROVENANCE_FILE + UNFINISHED_SUFFIX])
 
     def _remove(self, names: Iterable[str]) -> None:
@@ -153,6 +165,29 @@ class Destination:
         self._clear(self._job.writer.manifest, self._job.patterns)
         self._tidy()
 
+    def earlier_surveys(self) -> dict[int, Survey]:
+        """Those of an earlier run that still hold, by task."""
+        try:
+            saved = self._survey_file.read_json()
+            stamps = {task.number: self._survey_stamp(task) for task in self._job.tasks}
+            return {number: Survey(**saved[stamp]) for number, stamp in stamps.items() if stamp in saved}
+        except (MetadataError, TypeError):
+            return {}
+
+    def _survey_stamp(self, task: Task) -> str:
+        return fingerprint([self._job.stamp(task), self._job.skip_bad])
+
+    def arrange(self, surveys: Sequence[Survey]) -> None:
+        """Keep the surveys, and let the writer number their episodes. A task whose numbers changed is redone."""
+        saved = {self._survey_stamp(task): vars(survey) for task, survey in zip(self._job.tasks, surveys, strict=True)}
+        self._survey_file.write(json.dumps(saved).encode())
+        arranged = self._job.writer.arrange([survey.kept for survey in surveys])
+        self._arrangement = [[own, s.kept, s.skipped] for own, s in zip(arranged, surveys, strict=True)]
+
+    def _stamp(self, task: Task) -> str:
+        stamp = self._job.stamp(task)
+        return fingerprint([stamp, self._arrangement[task.number]]) if self._arrangement else stamp
+
     def _marker(self, task: Task) -> Location:
         return self._markers / f"{task.number}.json"
 
@@ -166,7 +201,7 @@ class Destination:
             outcome = Outcome(**data["outcome"])
             sizes = {name: info.size for name in outcome.files if (info := (self._folder / name).info())}
             allowed = self._job.skip_bad or not outcome.skipped
-            if data["stamp"] == self._job.stamp(task) and sizes == outcome.files and allowed:
+            if data["stamp"] == self._stamp(task) and sizes == outcome.files and allowed:
                 return outcome
         except (MetadataError, KeyError, TypeError):
             pass
@@ -174,7 +209,7 @@ class Destination:
         return None
 
     def mark(self, task: Task, outcome: Outcome) -> None:
-        self._marker(task).write_json({"stamp": self._job.stamp(task), "outcome": dataclasses.asdict(outcome)})
+        self._marker(task).write_json({"stamp": self._stamp(task), "outcome": dataclasses.asdict(outcome)})
 
     def commit(self, finished: Finished, history: list[dict[str, Any]], summary: dict[str, Any]) -> Provenance:
         writer, wanted = self._job.writer, set(finished.files)
@@ -186,15 +221,25 @@ class Destination:
         record = Provenance(
             job=self._job_id,
             history=history,
-            output=self._job.plan.schema.portable().to_dict(),
+            output=writer.recorded_schema().to_dict(),
             summary={**summary, "bytes_after": size},
             manifest=writer.manifest,
             patterns=list(self._job.patterns),
+            remembered=dict(writer.remembered),
         )
+        for folder, own_manifest in finished.parts.items():
+            inside = f"{glob.escape(folder)}/"
+            patterns = [pattern.removeprefix(inside) for pattern in record.patterns if pattern.startswith(inside)]
+            own = {"job": fingerprint([record.job, folder]), "manifest": own_manifest, "patterns": patterns}
+            (self._folder / folder / PROVENANCE_FILE).write_json({**record.model_dump(), **own})
         (self._folder / PROVENANCE_FILE).write_json(record.model_dump())
         (self._folder / writer.manifest).write(manifest)
         self._tidy()
         return record
+
+
+def _is_record(name: str) -> bool:
+    return name.rpartition("/")[2] == PROVENANCE_FILE
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

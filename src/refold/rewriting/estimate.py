@@ -45,7 +45,10 @@ def estimate(job: Job, workers: int | None) -> Estimate:
             task = job.tasks[number]._replace(span=Span(spans[number].split, index, index + count))
             sampled += count
             began = time.perf_counter()
-            outcome = trial.run(task, Alone())
+            survey = trial.survey(task, Alone()) if trial.writer.SURVEYS else None
+            if survey:
+                trial.writer.arrange([survey.kept if other.number == number else [] for other in job.tasks])
+            outcome = trial.run(task, Alone(), survey)
             seconds.append(time.perf_counter() - began)
             kept, written = kept + outcome.kept, written + sum(outcome.files.values())
             if sampled >= total or (len(seconds) >= _FEWEST_EPISODES and sum(seconds) > _BUDGET_SECONDS):

@@ -44,7 +44,7 @@ def plan_inversion(dataset: Dataset, dest: Location, to: str | None, skip_bad: b
         raise UsageError(f"nothing of this rewrite can be undone. {reasons}".rstrip())
     record = {"recipe": {}, "applied": 0, "undid": position}
     plan = Plan(dataset.schema, unwinding.steps)
-    job = Job(dataset, dest, plan, to or dataset.reader.format, record, skip_bad=skip_bad)
+    job = Job(dataset, dest, plan, to or dataset.reader.written_as, record, skip_bad=skip_bad)
     return Inversion(job, unwinding.undone, unwinding.stayed)
 
 

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any, TypeVar
 
 from refold._version import __version__
 from refold.data.dataset import Dataset
+from refold.data.episode import Episode
 from refold.data.errors import DataError, MetadataError, UsageError, located, suggest, warn
 from refold.data.fingerprint import fingerprint
+from refold.data.schema import Schema
 from refold.data.splits import Span
 from refold.data.storage import Location
-from refold.formats.base import FORMATS, Output, Sink, Task, Writer, Written
+from refold.formats.base import FORMATS, Output, Task, Writer, Written
 from refold.formats.provenance import TRACE_FILE
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
+from refold.rewriting.survey import Survey
 from refold.rewriting.tasks import plan_tasks
 from refold.rewriting.traces import record_trace
+from refold.transforms.ops import Move
+from refold.transforms.split import Split
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -74,18 +81,31 @@ class Job:
     left_for_loader: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, dataset: Dataset, folder: Location, recipe: Recipe, to: str | None, **rest: Any) -> Job:
+    def of(
+        cls, dataset: Dataset, folder: Location, recipe: Recipe, to: str | None, fps: float | None = None, **rest: Any
+    ) -> Job:
+        """`fps` is the source's frame rate, for one that records none."""
         refuse_overlap(dataset, folder)
+        source = dataset = _at_rate(dataset, fps)
+        for listed in recipe.steps:
+            if isinstance(listed.transform, Split):
+                with located(step=listed.label):
+                    dataset = listed.transform.regroup(dataset)
         recipe, whole = fitted_plan(recipe, dataset, rest.get("skip_bad", False))
         plan = whole.storable_prefix()
+        if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):
+            raise UsageError(
+                f"--fps is {fps:g}, but the source is recorded at {plan.input.fps:g} fps. "
+                f"Leave it out, or lower the rate with -t 'subsample: {{fps: {fps:g}}}'."
+            )
         for step in plan.steps:
             with located(step=step.label):
                 for op in step.ops:
-                    op.check(dataset)
+                    op.check(source)
         record = {"recipe": recipe.to_dict(as_record=True), "applied": len(plan.steps)}
         left = tuple(step.label for step in whole.steps[len(plan.steps) :])
         code = fingerprint([_source_code(code) for step in recipe.steps for code in step.transform.code()])
-        return cls(dataset, folder, plan, to or dataset.reader.format, record, code, left_for_loader=left, **rest)
+        return cls(dataset, folder, plan, to or dataset.reader.written_as, record, code, left_for_loader=left, **rest)
 
     @property
     def patterns(self) -> list[str]:
@@ -104,9 +124,27 @@ class Job:
                 raise UsageError(
                     f"the format {self.format} has no option {name!r}. {suggest(name, writer_class.OPTIONS)}"
                 )
-        whole = Dataset(self.dataset.reader).spans == self.dataset.spans
+        reader = self.dataset.reader
+        whole = Dataset(reader).spans == self.dataset.spans and len(reader.sources) == 1
         is_copy = whole and all(step.section == "fields" for step in self.plan.steps)
-        return writer_class(Output(self.dataset, self.plan.schema, self.folder, self.tasks, self.options, is_copy))
+        computed = {key for key, lineage in self.plan.lineage.items() if lineage.computed_by}
+        return writer_class(Output(self.dataset, self.schema, self.folder, self.tasks, self.options, is_copy, computed))
+
+    @cached_property
+    def conflicts(self) -> dict[str, str]:
+        """The output fields that merged sources cannot share, each with the reason."""
+        found = {}
+        for key, output in self.plan.schema.items():
+            for source in sorted(self.plan.lineage[key].inputs) if key in self.plan.lineage else [key]:
+                conflict = self.dataset.reader.conflicts.get(source)
+                if conflict and (not conflict.is_of_size or (output.is_picture and output.is_ragged)):
+                    found[key] = f"{key}{f', from {source}' * (key != source)}: {conflict.reason}"
+        return found
+
+    @cached_property
+    def schema(self) -> Schema:
+        """What the writer is given."""
+        return Move(drop=list(self.conflicts)).reshape(self.plan.schema) if self.conflicts else self.plan.schema
 
     @cached_property
     def takes_rows(self) -> bool:
@@ -115,20 +153,15 @@ class Job:
 
     def announce(self, allow_loss: bool, about_storage: bool = True) -> None:
         """Say what the user should know before any work starts, and stop if data would be lost unasked."""
-        losses = self.writer.losses
-        if losses and not allow_loss:
-            items = "".join(f"\n  - {loss}" for loss in losses)
-            raise UsageError(
-                f"{self.format} cannot hold all of this dataset:{items}\nDrop these, or pass --allow-loss."
-            )
-        for note in (
-            *self.plan.notes(about_storage=about_storage),
-            *(f"lost: {loss}" for loss in losses),
-            *self.writer.notes,
-        ):
+        _admit("the sources differ in these fields", list(self.conflicts.values()), allow_loss)
+        self.admit_losses(self.writer.losses, allow_loss)
+        for note in (*self.plan.notes(about_storage=about_storage), *self.writer.notes):
             warn(note)
         if not self.skip_bad:
             self.dataset.check_files()
+
+    def admit_losses(self, losses: Sequence[str], allow_loss: bool) -> None:
+        _admit(f"{self.format} cannot hold all of this dataset", losses, allow_loss)
 
     @cached_property
     def identity(self) -> str:
@@ -147,44 +180,73 @@ class Job:
         inputs = [self.dataset.reader.files.get(name) for name in task.files]
         return fingerprint([self.identity, self.code, __version__, task, len(self.tasks), inputs])
 
-    def run(self, task: Task, worker: Alone) -> Outcome:
-        outcome = Outcome()
+    def survey(self, task: Task, worker: Alone) -> Survey:
+        survey = Survey()
+
+        def look(block: Span, episode: Episode) -> None:
+            survey.add(block.start, len(episode), self.writer.look(episode, self.skip_bad))
+
+        for block in self.dataset.blocks(task.span, as_rows=False):
+            worker.check()
+            self._visit(block, look, survey.skipped if self.skip_bad else None)
+        return survey
+
+    def run(self, task: Task, worker: Alone, survey: Survey | None = None) -> Outcome:
+        """After a survey it writes the episodes that were kept there, and can skip none of them."""
+        outcome = Outcome(skipped=list(survey.skipped) if survey else [])
+        kept = {seen.position for seen in survey.kept} if survey else ()
+
+        def write(block: Span, episode: Episode) -> None:
+            traces = [record_trace(episode, self.plan)] if self.plan.stored_trace_keys else []
+            sink.add(episode)
+            outcome.traces += traces
+            outcome.kept += len(episode) if episode.is_rows else 1
+            outcome.frames += len(episode)
+
         with self.writer.open(task, worker.spread) as sink:
             for block in self.dataset.blocks(task.span, self.takes_rows):
                 worker.check()
-                self._rewrite_or_skip(block, sink, outcome)
+                if survey is None or block.start in kept:
+                    self._visit(block, write, outcome.skipped if self.skip_bad and survey is None else None)
                 worker.count_episodes(block.stop - block.start)
             names, outcome.facts = sink.close()
         outcome.files = {name: info.size for name in names if (info := (self.folder / name).info())}
         return outcome
 
-    def _rewrite_or_skip(self, block: Span, sink: Sink, outcome: Outcome) -> None:
+    def _visit(self, block: Span, use: Callable[[Span, Episode], None], skipped: list[str] | None) -> None:
+        """Hand `use` what the plan makes of a block. A bad episode is listed in `skipped`, or without it raises."""
         try:
-            self._rewrite(block, sink, outcome)
+            source = self.dataset.block(block)
+            with located(**source.place):
+                if (episode := self.plan.run(source)) is not None:
+                    use(block, episode.with_columns(episode.columns, self.schema))
         except MetadataError:
             raise
         except DataError as error:
             if block.stop - block.start > 1:  # Halving finds the row to name, or to skip.
                 middle = (block.start + block.stop) // 2
-                self._rewrite_or_skip(block._replace(stop=middle), sink, outcome)
-                self._rewrite_or_skip(block._replace(start=middle), sink, outcome)
-            elif self.skip_bad:
+                self._visit(block._replace(stop=middle), use, skipped)
+                self._visit(block._replace(start=middle), use, skipped)
+            elif skipped is not None:
                 # By name alone, so that the record does not depend on where the source lies.
                 error.place["file"] = getattr(error.place.get("file"), "name", None)
-                outcome.skipped.append(str(error))
+                skipped.append(str(error))
             else:
                 raise
 
-    def _rewrite(self, block: Span, sink: Sink, outcome: Outcome) -> None:
-        source = self.dataset.block(block)
-        with located(**source.place):
-            episode = self.plan.run(source)
-            if episode is not None:
-                traces = [record_trace(episode, self.plan)] if self.plan.stored_trace_keys else []
-                sink.add(episode)
-                outcome.traces += traces
-                outcome.kept += len(episode) if source.is_rows else 1
-                outcome.frames += len(episode)
+
+def _admit(heading: str, losses: Sequence[str], allow_loss: bool) -> None:
+    if losses and not allow_loss:
+        items = "".join(f"\n  - {loss}" for loss in losses)
+        raise UsageError(f"{heading}:{items}\nDrop these, or pass --allow-loss.")
+    for loss in losses:
+        warn(f"lost: {loss}")
+
+
+def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
+    if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
+        raise UsageError(f"--fps is {fps!r}. Give the number of frames per second, such as 10.")
+    return dataset.at_rate(float(fps)) if fps and dataset.schema.fps is None else dataset
 
 
 def fitted_plan(recipe: Recipe, dataset: Dataset, skip_bad: bool = False) -> tuple[Recipe, Plan]:
@@ -193,8 +255,9 @@ def fitted_plan(recipe: Recipe, dataset: Dataset, skip_bad: bool = False) -> tup
 
 
 def refuse_overlap(dataset: Dataset, dest: Location) -> None:
-    reader = dataset.reader
-    for source in (reader.location, reader.folder) if reader.location.is_folder() else (reader.location,):
+    readers = (dataset.reader, *dataset.reader.sources)
+    places = (place for r in readers for place in ((r.location, r.folder) if r.location.is_folder() else (r.location,)))
+    for source in places:
         inside, above = source.contains(dest), dest.contains(source)
         if inside or above:
             relation = "is" if inside and above else "lies inside" if inside else "contains"

@@ -5,47 +5,54 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from refold.data.combining import merge
 from refold.data.dataset import Dataset
 from refold.data.errors import DataError, UsageError, warn
 from refold.data.storage import Location, PathLike
 from refold.formats import opening
-from refold.formats.base import Finished, Task
+from refold.formats.base import Task
 from refold.formats.provenance import Provenance
 from refold.recipe.recipe import Recipe
 from refold.rewriting.destination import Destination
 from refold.rewriting.job import Job, Outcome
 from refold.rewriting.local import Crew, usable_cores
 from refold.rewriting.summary import Summary, describe_changes
+from refold.rewriting.survey import Survey, remarks
 from refold.rewriting.traces import save_traces
 
 Progress = Callable[[int, int], None]
 
 
 def rewrite(
-    dataset: Dataset | PathLike,
+    dataset: Dataset | PathLike | Sequence[Dataset | PathLike],
     dest: PathLike,
     recipe: Recipe | None = None,
     workers: int | None = None,
     *,
     to: str | None = None,
+    fps: float | None = None,
+    images: bool = False,
     overwrite: bool = False,
     skip_bad: bool = False,
     allow_loss: bool = False,
     progress: Progress | None = None,
     **options: Any,
 ) -> Summary:
-    """Write `dataset` into the folder `dest`, changed by `recipe`. With none it copies.
+    """Write `dataset` into the folder `dest`, changed by `recipe`. With none it copies. A list is merged.
 
     If it is interrupted, the same call resumes, and gives the same bytes for any number of `workers`.
     `progress(done, total)` is called with counts of source episodes, first with what an earlier run had done.
     `to` names the output format, by default the source's, and further options go to its writer.
+    `fps` states the frame rate of a source that records none. `images` has LeRobot embed pictures, not encode video.
     """
-    dataset = dataset if isinstance(dataset, Dataset) else opening.open(dataset)
+    sources: Any = dataset if isinstance(dataset, list | tuple) else [dataset]
+    dataset = merge([source if isinstance(source, Dataset) else opening.open(source) for source in sources])
+    options.update({"images": True} if images else {})
     if recipe is not None and not isinstance(recipe, Recipe):
         raise UsageError("`recipe` must be a Recipe. Make one with Recipe.load(path) or Recipe.from_dict(...).")
-    job = Job.of(dataset, Location.of(dest), recipe or Recipe(), to, options=options, skip_bad=skip_bad)
+    job = Job.of(dataset, Location.of(dest), recipe or Recipe(), to, fps, options=options, skip_bad=skip_bad)
     job.announce(allow_loss)
-    return run_job(job, workers, overwrite, progress)
+    return run_job(job, workers, overwrite, progress, allow_loss=allow_loss)
 
 
 def run_job(
@@ -54,14 +61,29 @@ def run_job(
     overwrite: bool,
     progress: Progress | None,
     episodes_at_once: int | None = None,
+    allow_loss: bool = False,
 ) -> Summary:
     if workers is not None and workers < 1:
         raise UsageError(f"the number of workers is {workers}. Choose 1 or more.")
     total = len(job.dataset)
     destination = Destination(job)
-    with destination.claim(overwrite) as finished:
+    surveys: dict[int, Survey] = {}
+
+    def prepare() -> None:
+        surveys.update(destination.earlier_surveys())
+        unseen = [task for task in job.tasks if task.number not in surveys]
+        crew = Crew(workers or usable_cores(), lambda count: None)
+        crew.run(lambda task: surveys.update({task.number: job.survey(task, crew)}), unseen, episodes_at_once)
+        ordered = [surveys[task.number] for task in job.tasks]
+        job.admit_losses(list(remarks(job.tasks, ordered, "losses")), allow_loss)
+        for note in remarks(job.tasks, ordered, "notes"):
+            warn(note)
+
+    with destination.claim(overwrite, prepare if job.writer.SURVEYS else None) as finished:
         if finished:
             return _summary(job, finished, reused=total)
+        if surveys:
+            destination.arrange([surveys[task.number] for task in job.tasks])
         outcomes = {task.number: outcome for task in job.tasks if (outcome := destination.finished_outcome(task))}
         pending = [task for task in job.tasks if task.number not in outcomes]
         reused = total - sum(task.span.stop - task.span.start for task in pending)
@@ -74,7 +96,7 @@ def run_job(
                 progress(done, total)
 
         def run(task: Task) -> None:
-            outcomes[task.number] = job.run(task, crew)
+            outcomes[task.number] = job.run(task, crew, surveys.get(task.number))
             destination.mark(task, outcomes[task.number])
 
         on_episode(reused)
@@ -110,9 +132,10 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome]) -> 
         "bytes_before": sum(task.size for task in job.tasks),
     }
     history = [*map(dict, job.dataset.history), {**job.record, "source": source}]
-    manifest, files = job.writer.finish([outcome.written for outcome in outcomes])
+    finished = job.writer.finish([outcome.written for outcome in outcomes])
     traces = [(task.span.split, outcome.traces) for task, outcome in zip(job.tasks, outcomes, strict=True)]
-    return destination.commit(Finished(manifest, [*files, *save_traces(job.folder, traces)]), history, summary)
+    files = [*finished.files, *save_traces(job.folder, traces)]
+    return destination.commit(finished._replace(files=files), history, summary)
 
 
 def _summary(job: Job, record: Provenance, reused: int) -> Summary:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from refold.data.field import Field
+from refold.media.video import is_video
 from refold.recipe.plan import Plan
 
 
@@ -54,5 +55,5 @@ def describe_changes(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def describe_stored(field: Field) -> str:
-    quality = "" if field.quality is None else f" q{field.quality}"
+    quality = "" if field.quality is None else f" {'crf' if is_video(field) else 'q'}{field.quality}"
     return f"{field.describe()} {field.encoding or ''}".rstrip() + quality

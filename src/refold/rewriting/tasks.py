@@ -37,5 +37,5 @@ def source_fingerprint(dataset: Dataset) -> str:
     digest = hashlib.sha256()
     for name in list(files)[:: max(1, len(files) // _SAMPLED_FILES)]:
         for start in (0, max(0, files[name].size - _SAMPLED_BYTES)):
-            digest.update((dataset.reader.folder / name).read(start, _SAMPLED_BYTES))
+            digest.update(dataset.reader.locate(name).read(start, _SAMPLED_BYTES))
     return fingerprint([{name: info.size for name, info in files.items()}, digest.hexdigest()])

@@ -6,7 +6,7 @@ import glob
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
@@ -14,9 +14,11 @@ from typing import Any, BinaryIO
 
 from refold.data.episode import Episode
 from refold.data.errors import UsageError, listing, located
+from refold.data.schema import Schema
 from refold.data.values import Frames
 from refold.formats.base import Finished, Output, Sink, Spread, Task, Writer, Written
 from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
+from refold.formats.rlds.convert import to_rlds
 from refold.formats.rlds.declare import build_tree
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.encode import Pieces, encode_frames, join
@@ -35,25 +37,35 @@ class RldsWriter(Writer):
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)
-        source = output.source.reader.native.get("rlds", {})
+        self._conversion = conversion = to_rlds(output)
+        self._schema = schema = conversion.schema()
+        self.losses, self.remembered = conversion.losses, conversion.remembered
+        source = output.source.native.get("rlds", {})
         self._info = dict(source.get("info") or _new_info(output))
-        if set(output.schema) != set(output.source.schema):
+        if "features" in source and set(schema) != {leaf.key for leaf in leaves_of(source["features"])}:
             self._info.pop("supervisedKeys", None)
-        self._tree = build_tree(output.schema, source.get("features"))
+        self._tree = build_tree(schema, source.get("features"))
         self._leaves = leaves_of(self._tree)
-        if renamed := set(output.schema) - {leaf.key for leaf in self._leaves}:
+        if renamed := set(schema) - {leaf.key for leaf in self._leaves}:
             raise UsageError(f"RLDS would not give {listing(sorted(renamed))} back under that name. Rename it.")
-        if all(field.per_episode for field in output.schema.values()):
+        if all(field.per_episode for field in schema.values()):
             raise UsageError("RLDS needs at least one field with a value per frame. Keep one.")
         self._shard_names = self._name_shards()
         self._labels = {
             leaf.labels_file: "".join(f"{name}\n" for name in names).encode(errors="surrogateescape")
             for leaf in self._leaves
-            if "classLabel" in leaf.node and (names := output.schema[leaf.key].names)
+            if "classLabel" in leaf.node and (names := schema[leaf.key].names)
         }
-        self._side_files, self.notes = self._choose_side_files()
+        self._side_files, notes = self._choose_side_files()
+        self.notes = [*conversion.notes, *notes]
         names = (INFO_FILE, FEATURES_FILE, *self._labels, *self._side_files)
         self.patterns = [f"{glob.escape(self._info['name'])}-*.tfrecord-*", *map(glob.escape, names)]
+
+    def recorded_schema(self) -> Schema:
+        return self._conversion.recorded()
+
+    def _converted(self, episode: Episode) -> Episode:
+        return episode.with_columns(self._conversion.columns(episode), self._schema)
 
     def _name_shards(self) -> list[str]:
         counts, seen = Counter(task.span.split for task in self.output.tasks), Counter[str]()
@@ -67,7 +79,7 @@ class RldsWriter(Writer):
 
     def _choose_side_files(self) -> tuple[list[str], list[str]]:
         """Files such as a licence or `metadata.json` come along. Cached statistics do only if they stay true."""
-        reader = self.output.source.reader
+        reader = self.output.source.reader.sources[0]
         if reader.format != "rlds":
             return [], []
         shards = {name for shards in reader.shards.values() for shard in shards for name in shard.files}
@@ -87,7 +99,7 @@ class RldsWriter(Writer):
     def open(self, task: Task, spread: Spread) -> Iterator[Sink]:
         name = self._shard_names[task.number]
         with (self.output.folder / name).create() as file:
-            yield _Shard(name, file, self._leaves, spread)
+            yield _Shard(name, file, self._leaves, spread, self._converted)
 
     def finish(self, written: Sequence[Written]) -> Finished:
         folder = self.output.folder
@@ -103,7 +115,7 @@ class RldsWriter(Writer):
         for name, content in self._labels.items():
             (folder / name).write(content)
         for name in self._side_files:
-            (self.output.source.reader.folder / name).copy_to(folder / name)
+            self.output.source.reader.sources[0].locate(name).copy_to(folder / name)
         (folder / FEATURES_FILE).write_json(self._tree)
         info = {**self._info, "fileFormat": "tfrecord", "splits": splits}
         shard_files = [name for shards in by_split.values() for shard in shards for name in shard.files]
@@ -121,7 +133,10 @@ def _new_info(output: Output) -> dict[str, Any]:
 
 
 class _Shard(Sink):
-    def __init__(self, name: str, file: BinaryIO, leaves: Sequence[Leaf], spread: Spread) -> None:
+    def __init__(
+        self, name: str, file: BinaryIO, leaves: Sequence[Leaf], spread: Spread, convert: Callable[[Episode], Episode]
+    ) -> None:
+        self._convert = convert
         self._name = name
         self._file = file
         self._leaves = leaves
@@ -131,7 +146,7 @@ class _Shard(Sink):
     def add(self, episode: Episode) -> None:
         # Keys that features.json does not declare come along untouched.
         features: dict[str, Feature] = dict(episode.native.get("rlds", {}))
-        for leaf, lists in self._encode(episode):
+        for leaf, lists in self._encode(self._convert(episode)):
             features.update((leaf.record_key + suffix, feature) for suffix, feature in lists.items())
         self._facts["bytes"] += write_record(self._file, serialize_example(features))
         self._facts["episodes"] += 1

@@ -1,0 +1,93 @@
+"""What a dataset becomes in another format, and what is noted so that it can become itself again.
+
+Each converted field notes the key and shape that it had. `refold.json` keeps those notes, with what the first
+format said about the fields and the dataset, through any further rewrites until the dataset goes back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from refold.data.column import Column
+from refold.data.episode import Episode
+from refold.data.errors import UsageError
+from refold.data.field import CONVERTED, Field, Shape
+from refold.data.schema import Schema
+from refold.formats.base import Output
+
+MakeColumn = Callable[[Episode], Column]
+_PARTNERS = {"rlds": "lerobot", "lerobot": "rlds"}
+
+
+class Origin(NamedTuple):
+    key: str | None
+    """None for a field that the conversion added."""
+    shape: Shape
+
+
+class Conversion:
+    """The fields as `target` will hold them, each with the way to its column."""
+
+    def __init__(self, output: Output, target: str) -> None:
+        self.output = output
+        self.losses: list[str] = []
+        self.notes: list[str] = []
+        self.keys: dict[str, str] = {}
+        """What each field that is kept will be called."""
+        self.is_foreign = output.source.reader.format != target
+        self.is_return = self.is_foreign and target in output.source.native
+        self._target, partner = target, _PARTNERS[target]
+        remembers = partner in output.source.native and not self.is_return
+        self.remembered: Mapping[str, Any] = {partner: output.source.native[partner]} if remembers else {}
+        self._fields: dict[str, Field] = {}
+        self._columns: dict[str, MakeColumn] = {}
+
+    def origin(self, field: Field) -> Origin | None:
+        """What the field was before it left the format that it now returns to, unless it has been renamed since."""
+        noted = field.native.get(CONVERTED)
+        if self.is_return and noted and noted["as"] == field.key:
+            return Origin(noted["key"], tuple(noted["shape"]))
+        return None
+
+    def keep(self, field: Field, as_: Field, column: MakeColumn | None = None) -> None:
+        if as_.key in self._fields:
+            other = next((key for key, new in self.keys.items() if new == as_.key), as_.key)
+            raise UsageError(f"{other!r} and {field.key!r} would both be called {as_.key!r}. Rename one of them.")
+        self.keys[field.key] = as_.key
+        self._put(as_, column or (lambda episode: episode.columns[field.key]), Origin(field.key, field.shape))
+
+    def add(self, field: Field, column: MakeColumn) -> None:
+        """A field that the format expects and the source lacks."""
+        self._put(field, column, Origin(None, ()))
+
+    def lose(self, field: Field, reason: str) -> None:
+        self.losses.append(f"{field.key} ({field.describe()}): {reason}")
+
+    def _put(self, field: Field, column: MakeColumn, origin: Origin) -> None:
+        if self.is_foreign:
+            noted = {"key": origin.key, "shape": list(origin.shape), "as": field.key}
+            field = field.replace(native={**field.native, CONVERTED: noted})
+        self._fields[field.key] = field
+        self._columns[field.key] = column
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._fields
+
+    def schema(self) -> Schema:
+        return Schema(map(self._relinked, self._fields.values()), self.output.schema.fps)
+
+    def _relinked(self, field: Field) -> Field:
+        return field.replace(camera=self.keys.get(field.camera or ""), rows=self.keys.get(field.rows or ""))
+
+    def recorded(self) -> Schema:
+        """The schema for `refold.json`, with the notes that the way back needs."""
+        kept = (*self.remembered, CONVERTED) if self.remembered else ()
+        schema = self.schema()
+        return schema.with_fields(
+            field.replace(native={name: field.native[name] for name in kept if name in field.native})
+            for field in schema.values()
+        )
+
+    def columns(self, episode: Episode) -> dict[str, Column]:
+        return {key: make(episode) for key, make in self._columns.items()}

@@ -1,0 +1,179 @@
+"""Statistics in LeRobot's shapes. Those of numbers are exact, and those of pictures come from a sample."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from refold.data.field import Field
+from refold.data.statistics import Statistics
+from refold.data.storage import Location
+from refold.data.values import Array, Frames
+from refold.formats.lerobot.arrow import from_arrow, parquet, sides, stacked
+from refold.formats.lerobot.metadata import Json
+
+MOMENTS = ("min", "max", "mean", "std")
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+NAMES = (*MOMENTS, *QUANTILES)
+
+_FRACTIONS = np.array(list(QUANTILES.values()))
+_SAMPLED_FRAMES = 32
+_SAMPLED_SIDE = 128
+_FIELDS_AT_ONCE = 8
+_BATCH_BYTES = 8 << 20
+
+
+def width_of(field: Field) -> int:
+    """LeRobot pools all axes but the last."""
+    return (field.shape[-1] or 0) if field.shape else 1
+
+
+def _finite_rows(values: Array, field: Field) -> Array:
+    """One row of float64 for each run along the last axis. What is absent or infinite is NaN."""
+    array = stacked(values, field)
+    if array is None:
+        array = np.array([np.full(sides(field), np.nan) if cell is None else cell for cell in values], np.float64)
+    rows = array.reshape(-1, width_of(field))
+    return rows if rows.dtype.kind != "f" or np.isfinite(rows).all() else np.where(np.isfinite(rows), rows, np.nan)
+
+
+def summarise(fields: Sequence[Field], values: Mapping[str, Array]) -> dict[str, Array]:
+    """For each field, a row for each of `NAMES`. Fields of equal length go through one sort."""
+    by_length: dict[int, dict[str, Array]] = {}
+    for field in fields:
+        rows = _finite_rows(values[field.key], field)
+        by_length.setdefault(len(rows), {})[field.key] = rows
+    summaries = {}
+    for group in by_length.values():
+        summary, start = _summary(np.concatenate([rows.T for rows in group.values()], dtype=np.float64)), 0
+        for key, rows in group.items():
+            summaries[key], start = summary[:, start : start + rows.shape[1]], start + rows.shape[1]
+    return summaries
+
+
+def _summary(lanes: Array) -> Array:
+    lanes.sort()
+    if np.isnan(lanes[:, -1]).any():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)
+            moments = [function(lanes, axis=1) for function in (np.nanmin, np.nanmax, np.nanmean, np.nanstd)]
+            return np.asarray(np.nan_to_num(np.vstack([*moments, np.nanquantile(lanes, _FRACTIONS, axis=1)])))
+    position = _FRACTIONS * (lanes.shape[1] - 1)
+    low, high = lanes[:, np.floor(position).astype(int)], lanes[:, np.ceil(position).astype(int)]
+    quantiles = low + (high - low) * (position % 1)
+    return np.vstack([lanes[:, 0], lanes[:, -1], lanes.mean(axis=1), lanes.std(axis=1), quantiles.T])
+
+
+def pool_numbers(files: Sequence[Location], fields: Sequence[Field], count: int) -> dict[str, Json]:
+    """Over every frame that was written. Quantiles cannot be merged from episodes, so the files are read back."""
+    pooled = {}
+    for start in range(0, len(fields), _FIELDS_AT_ONCE):
+        group = fields[start : start + _FIELDS_AT_ONCE]
+        pools = {field.key: Statistics((width_of(field),), field.dtype) for field in group}
+        batch_rows = max(1, _BATCH_BYTES // sum(field.nominal_bytes for field in group))
+        for file in files:
+            with parquet(file) as opened:
+                for batch in opened.iter_batches(batch_rows, columns=list(pools), use_threads=False):
+                    for field in group:
+                        pools[field.key].add(_finite_rows(from_arrow(batch.column(field.key), field), field))
+        for key, pool in pools.items():
+            moments = pool.moments()
+            rows = np.vstack([moments.min, moments.max, moments.mean, moments.std, pool.quantiles(_FRACTIONS)])
+            pooled[key] = as_json(np.where(moments.n > 0, rows, 0), count)
+    return pooled
+
+
+def as_json(rows: Array, count: int) -> Json:
+    return {**dict(zip(NAMES, rows.tolist(), strict=False)), "count": [count]}
+
+
+def sampled_frames(length: int, most: int = _SAMPLED_FRAMES) -> Frames:
+    count = min(length, most)
+    return np.asarray((2 * np.arange(count) + 1) * length // (2 * count))
+
+
+def sampled_pixels(picture: Array) -> Array:
+    """Evenly spaced ones, with the channels first."""
+    step = math.ceil(max(picture.shape[:2]) / _SAMPLED_SIDE)
+    pixels = np.atleast_3d(picture)[::step, ::step].transpose(2, 0, 1)
+    return np.array(pixels, order="C").reshape(len(pixels), -1)
+
+
+class PixelTally:
+    """One camera's pixels, weighted so that every frame counts alike. uint8 is scaled to 0..1, as lerobot loads it."""
+
+    def __init__(self, field: Field, saved: Iterable[Json] = ()) -> None:
+        self._scale = 255 if field.dtype == "uint8" else 1
+        self._channels = field.channels or 1
+        self._moments: list[Array] = []
+        self._lengths: list[int] = []
+        self._histograms: list[tuple[Array, Array]] = [(np.zeros(0), np.zeros(0))] * self._channels
+        for part in saved:
+            self.add_moments(np.array(part["moments"]), part["length"])
+            for channel, (values, weights) in enumerate(part["histograms"]):
+                self._count(channel, np.array(values), np.array(weights))
+
+    def add_moments(self, moments: Array, length: int) -> Array:
+        self._moments.append(moments)
+        self._lengths.append(length)
+        return moments[:, :, None, None]
+
+    def add_sample(self, sample: Sequence[Array], frames: int) -> Array:
+        """Count the pixels, which stand for so many frames, towards the quantiles. Returns their `MOMENTS`."""
+        moments = np.zeros((len(MOMENTS), self._channels))
+        for channel, pixels in enumerate(np.concatenate(sample, axis=1) if sample else ()):
+            values: Array
+            if pixels.dtype == np.uint8:
+                counts = np.bincount(pixels)
+                values, counts = np.flatnonzero(counts), counts[counts > 0]
+            else:
+                values, counts = np.unique(pixels[np.isfinite(pixels)], return_counts=True)
+            if len(values):
+                values = values.astype(np.float64) / self._scale
+                mean = np.average(values, weights=counts)
+                spread = np.average((values - mean) ** 2, weights=counts)
+                moments[:, channel] = values[0], values[-1], mean, math.sqrt(spread)
+                self._count(channel, values if self._scale > 1 else _coarse(values), counts * (frames / counts.sum()))
+        return moments
+
+    def _count(self, channel: int, values: Array, weights: Array) -> None:
+        earlier_values, earlier_weights = self._histograms[channel]
+        values, positions = np.unique(np.concatenate([earlier_values, values]), return_inverse=True)
+        self._histograms[channel] = values, np.bincount(positions, np.concatenate([earlier_weights, weights]))
+
+    def _pooled(self) -> Array:
+        (low, high, means, stds), lengths = np.stack(self._moments, axis=1), self._lengths
+        mean = np.average(means, axis=0, weights=lengths)
+        variance = np.average(stds**2 + (means - mean) ** 2, axis=0, weights=lengths)
+        return np.stack([low.min(axis=0), high.max(axis=0), mean, np.sqrt(variance)])
+
+    def save(self) -> Json:
+        histograms = [[values.tolist(), weights.tolist()] for values, weights in self._histograms]
+        return {"moments": self._pooled().tolist(), "length": sum(self._lengths), "histograms": histograms}
+
+    def result(self) -> Json:
+        moments, quantiles = self._pooled(), np.zeros((len(QUANTILES), self._channels))
+        for channel, (values, weights) in enumerate(self._histograms):
+            if len(values):
+                quantiles[:, channel] = values[np.searchsorted(np.cumsum(weights), _FRACTIONS * weights.sum())]
+        rows = np.vstack([moments, quantiles.clip(moments[0], moments[1])])
+        return as_json(rows[:, :, None, None], sum(self._lengths))
+
+
+def _coarse(values: Array) -> Array:
+    """To 12 bits, which bounds how many there are."""
+    fractions, exponents = np.frexp(values)
+    return np.asarray(np.ldexp(np.rint(fractions * 4096) / 4096, exponents))
+
+
+def stated_moments(stated: Any) -> Array | None:
+    """A source's own statistics of an RGB camera, if they are whole and in range."""
+    try:
+        moments = np.array([stated[name] for name in MOMENTS], np.float64).reshape(len(MOMENTS), 3)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return moments if ((moments >= 0) & (moments <= 1)).all() else None

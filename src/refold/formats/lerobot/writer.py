@@ -1,0 +1,254 @@
+"""Write LeRobot. The survey numbers every episode, row and file, so that each task can write its own."""
+
+from __future__ import annotations
+
+import glob
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
+from itertools import accumulate
+from typing import Any, ClassVar
+
+import numpy as np
+
+from refold.data.episode import Episode
+from refold.data.errors import DataError, UsageError, listing
+from refold.data.fingerprint import fingerprint
+from refold.data.schema import Schema
+from refold.data.values import resolve
+from refold.formats.base import Finished, Look, Output, Seen, Sink, Spread, Task, Writer, Written
+from refold.formats.lerobot import layout, stats
+from refold.formats.lerobot.cameras import Camera
+from refold.formats.lerobot.columns import VideoColumn
+from refold.formats.lerobot.convert import is_only_copied, is_picture, to_lerobot
+from refold.formats.lerobot.declare import carry_modality, features_of, plain_rate
+from refold.formats.lerobot.features import notes_of
+from refold.formats.lerobot.layout import TASK
+from refold.formats.lerobot.sink import Placement, TaskSink
+from refold.formats.lerobot.table import column_fields, has_statistics
+from refold.formats.lerobot.versions import V3, V21, Version
+from refold.formats.provenance import PROVENANCE_FILE
+from refold.media.video import is_video
+from refold.media.video.clips import Clip
+
+_TIME_TOLERANCE = 1e-4
+_SAMPLED_EPISODES = 16
+_SAMPLED_FRAMES = 32
+_REWRITTEN = (
+    *("data/*", "videos/*", "images/*", f"{layout.EPISODES_FOLDER}/*", "refold.*json"),
+    *(layout.INFO_FILE, layout.STATS_FILE, layout.MODALITY_FILE, layout.TASKS_TABLE, *V21.PATTERNS),
+)
+_STALE = ("*stats*.json*", "*statistics*.json*")
+
+
+class LeRobotWriter(Writer):
+    OPTIONS = ("images",)
+    SURVEYS = True
+    VERSION: ClassVar[type[Version]] = V3
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
+        if not output.schema.fps:
+            raise UsageError("LeRobot needs a frame rate, and the source records none. State it with --fps.")
+        self.fps = output.schema.fps
+        self._conversion = conversion = to_lerobot(output, self.VERSION is V3)
+        self.schema = schema = conversion.schema()
+        self.losses, self.remembered = conversion.losses, conversion.remembered
+        self._annotations = [field for field in schema.values() if notes_of(field).get("is_annotation")]
+        self._annotations = [field for field in self._annotations if field.names or field.dtype == "string"]
+        numbered = (field.replace(kind="array", dtype="int64", names=None) for field in self._annotations)
+        self.schema = schema = schema.with_fields(numbered)
+        self.version = self.VERSION(schema)
+        self.pictures = [field for field in schema.values() if is_picture(field)]
+        self.cameras = {
+            new: Camera(schema[new], self.fps, is_changed=old in output.computed or not self._is_filmed(old))
+            for old, new in conversion.keys.items()
+            if is_video(schema[new])
+        }
+        self._source: Mapping[str, Any] = output.source.native.get("lerobot", {})
+        self._modality, gone = carry_modality(self._source.get("modality", {}), schema)
+        self._side_files, stale = self._choose_side_files()
+        self.notes = [*conversion.notes, *(f"{name} is left out, since it describes the source." for name in stale)]
+        self.notes += [f"modality.json loses {listing(gone)}, whose fields are gone or changed."] * bool(gone)
+        if self.VERSION is V21 and (deep := [key for key, camera in self.cameras.items() if camera.settings.is_depth]):
+            self.notes.append(f"lerobot 0.3 would load the depth video {listing(deep)} as colours. --images avoids it.")
+        splits = output.source.splits
+        self._roots = {split: f"{split}/" if len(splits) > 1 else "" for split in splits}
+        self.manifest = layout.SPLITS_FILE if len(splits) > 1 else layout.INFO_FILE
+        own = ["data/chunk-*.parquet", "videos/*.mp4", layout.INFO_FILE, layout.STATS_FILE, layout.MODALITY_FILE]
+        own += [*self.VERSION.PATTERNS, *map(glob.escape, self._side_files), *[PROVENANCE_FILE] * (len(splits) > 1)]
+        self.patterns = [self.manifest, *(glob.escape(root) + name for root in self._roots.values() for name in own)]
+        self.task_numbers: dict[str, dict[str, int]] = {}
+        self._seen: Sequence[Sequence[Seen]] = ()
+        self._placements: dict[int, Placement] = {}
+
+    def _is_filmed(self, key: str) -> bool:
+        """Whether the source has it as such video already, so that its size is known to be possible."""
+        source = self.output.source.schema.get(key)
+        return source is not None and is_video(source) and source.encoding == self.output.schema[key].encoding
+
+    def _choose_side_files(self) -> tuple[list[str], list[str]]:
+        """Files such as a licence come along. Others' statistics do only if they stay true."""
+        reader = self.output.source.reader.sources[0]
+        names = reader.files if reader.format == "lerobot" else ()
+        others = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in _REWRITTEN)]
+        stale = [name for name in others if not self.output.is_copy and any(fnmatchcase(name, p) for p in _STALE)]
+        return [name for name in others if name not in stale], stale
+
+    def recorded_schema(self) -> Schema:
+        recorded = self._conversion.recorded()
+        return recorded.without(field.key for field in self._annotations)
+
+    def converted(self, source: Episode) -> tuple[Episode, dict[str, list[str]]]:
+        """The episode under LeRobot's keys, and for the task and each annotation, the text of every frame."""
+        episode = source.with_columns(self._conversion.columns(source), self.schema)
+        frames = np.arange(len(episode))
+        values = episode.read([TASK, *(field.key for field in self._annotations)], frames)
+        tasks = values[TASK].tolist()
+        if None in tasks:
+            raise DataError("some frames have no task. Give them one with `set_task`.")
+        texts = {TASK: tasks}
+        for field in self._annotations:
+            texts[field.key] = field.class_names(values[field.key]) if field.names else values[field.key].tolist()
+            if "task_index" in source.columns and (listed := source.native.get("lerobot", {}).get("tasks")):
+                # GR00T trains on the annotation, so one that repeated the task follows it to its new text.
+                was = (listed.get(number) for number in source.read(["task_index"], frames)["task_index"].tolist())
+                pairs = zip(texts[field.key], was, tasks, strict=True)
+                texts[field.key] = [task if text == old else text for text, old, task in pairs]
+        return episode, texts
+
+    def look(self, source: Episode, thorough: bool) -> Look:
+        if not len(source):
+            return Look(losses=["LeRobot has no episode without frames"], is_held=False)
+        episode, texts = self.converted(source)
+        notes, videos = list(self._remarks_on_time(source)), {}
+        losses = [f"{key}, which features.json does not declare" for key in source.native.get("rlds", {})]
+        for key, camera in self.cameras.items():
+            clip, column = camera.clip(episode), episode.columns[key]
+            videos[key] = camera.signature(clip) if isinstance(clip, Clip) else None
+            if isinstance(clip, str):
+                camera.check_size()
+                notes.append(f"{key!r} is encoded again, with some loss, since {clip}.")
+            if isinstance(column, VideoColumn) and column.video.find()[0].has_audio:
+                losses.append(f"the sound in the video of {key!r}")
+            if thorough and isinstance(clip, Clip):
+                all(clip.blocks())
+        if thorough:
+            self._read_everything(episode)
+        used = list({text: None for own in texts.values() for text in own})
+        return Look({"tasks": used, "videos": videos}, notes, losses)
+
+    def _remarks_on_time(self, source: Episode) -> Iterator[str]:
+        field = source.schema.get("timestamp")
+        if field is not None and field.key not in self._conversion.keys and field.is_numeric and not field.shape:
+            frames = np.arange(len(source))
+            stored = source.read([field.key], frames)[field.key].astype(np.float64)
+            if not (np.abs(stored - frames / self.fps) <= _TIME_TOLERANCE + stored * 1e-7).all():
+                yield (
+                    "'timestamp' becomes the frame's number over the rate, by which lerobot finds it. "
+                    "To keep the recorded times too, add -t 'rename: {timestamp: recorded_time}'."
+                )
+
+    def _read_everything(self, episode: Episode) -> None:
+        for camera in self.cameras.values():
+            for _, picture in camera.pictures(episode, np.arange(len(episode))):
+                resolve(picture)
+        for field in column_fields(self.schema):
+            for frames in episode.chunks([field.key]) if not is_only_copied(field) else ():
+                values = episode.read([field.key], frames)[field.key]
+                cells = [resolve(cell) for cell in values] if values.dtype == object else ()
+                if field.shape and not is_picture(field) and any(cell is None for cell in cells):
+                    raise DataError("some frames have no value, and LeRobot needs one.", field=field.key)
+        for key in (key for key, field in self.schema.items() if field.per_episode):
+            episode.read_once(key)
+
+    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Sequence[Any]:
+        self._seen = seen
+        for split, root in self._roots.items():
+            numbers = [task.number for task in self.output.tasks if task.span.split == split]
+            self.task_numbers[root] = self._number_tasks([episode for number in numbers for episode in seen[number]])
+            self._placements.update(zip(numbers, self._place(root, [seen[n] for n in numbers]), strict=True))
+        return [self._placements[task.number] for task in self.output.tasks]
+
+    def _number_tasks(self, episodes: Sequence[Seen]) -> dict[str, int]:
+        """Those in use, in the source's order. A plain copy keeps the unused too, and with them every number."""
+        used = {text: None for episode in episodes for text in episode.facts["tasks"]}
+        listed = {text: None for text in self._source.get("tasks", ()) if text in used or self.output.is_copy}
+        return {text: number for number, text in enumerate({**listed, **used})}
+
+    def _place(self, root: str, tasks: Sequence[Sequence[Seen]]) -> Iterator[Placement]:
+        total, table = sum(map(len, tasks)), fingerprint(list(self.task_numbers[root]))
+        every = 1 << (total // _SAMPLED_EPISODES).bit_length()
+        sampled_frames = _SAMPLED_FRAMES // min(1 << total.bit_length(), _SAMPLED_EPISODES)
+        first_episode = first_index = file = 0
+        last_video = dict.fromkeys(self.cameras, -1)
+        for episodes in tasks:
+            videos = {}
+            for key in self.cameras:
+                # A file holds the packets of one encoder's settings, from one task.
+                kinds = [episode.facts["videos"][key] for episode in episodes]
+                is_new = (position == 0 or kind != kinds[position - 1] for position, kind in enumerate(kinds))
+                *_, last_video[key] = numbers = list(accumulate(is_new, initial=last_video[key]))
+                videos[key] = numbers[1:]
+            yield Placement(root, first_episode, first_index, file, videos, table, every, sampled_frames)
+            first_episode, file = first_episode + len(episodes), file + bool(episodes)
+            first_index += sum(episode.length for episode in episodes)
+
+    @contextmanager
+    def open(self, task: Task, spread: Spread) -> Iterator[Sink]:
+        with ExitStack() as stack:
+            yield TaskSink(self, self._seen[task.number], self._placements[task.number], spread, stack)
+
+    def finish(self, written: Sequence[Written]) -> Finished:
+        files, infos = [], {}
+        for split, root in self._roots.items():
+            if numbers := [t.number for t in self.output.tasks if t.span.split == split and self._seen[t.number]]:
+                episodes = [episode for number in numbers for episode in self._seen[number]]
+                files += [root + name for name in self._finish_split(root, episodes, [written[n] for n in numbers])]
+                infos[split] = json.dumps(self._info(split, episodes), indent=4).encode() + b"\n"
+        if self.manifest == layout.INFO_FILE:
+            return Finished(next(iter(infos.values())), files)
+        for split, info in infos.items():
+            files.append(self._roots[split] + layout.INFO_FILE)
+            (self.output.folder / files[-1]).write(info)
+        manifest = json.dumps({"format": "lerobot", "version": layout.SPLITS_VERSION, "splits": list(infos)})
+        return Finished(manifest.encode() + b"\n", files, dict.fromkeys(infos, layout.INFO_FILE))
+
+    def _finish_split(self, root: str, episodes: Sequence[Seen], written: Sequence[Written]) -> list[str]:
+        folder = self.output.folder / root
+        names = [name.removeprefix(root) for task in written for name in task.files]
+        data = [folder / name for name in names if name.startswith("data/")]
+        numeric = list(filter(has_statistics, column_fields(self.schema)))
+        pooled = stats.pool_numbers(data, numeric, sum(episode.length for episode in episodes))
+        for field in self.pictures:
+            pooled[field.key] = stats.PixelTally(field, (task.facts[field.key] for task in written)).result()
+        documents = {layout.STATS_FILE: pooled, **({layout.MODALITY_FILE: self._modality} if self._modality else {})}
+        for name, document in documents.items():
+            (folder / name).write_json(document)
+        for name in self._side_files:
+            self.output.source.reader.sources[0].locate(name).copy_to(folder / name)
+        return [*self.version.finish(folder, names, list(self.task_numbers[root])), *documents, *self._side_files]
+
+    def _info(self, split: str, episodes: Sequence[Seen]) -> dict[str, Any]:
+        about = self._source.get("info", {})
+        copied = {key: any(episode.facts["videos"][key] for episode in episodes) for key in self.cameras}
+        return {
+            "codebase_version": self.VERSION.NAME,
+            "robot_type": about.get("robot_type"),
+            "total_episodes": len(episodes),
+            "total_frames": sum(episode.length for episode in episodes),
+            "total_tasks": len(self.task_numbers[self._roots[split]]),
+            "chunks_size": layout.CHUNK,
+            **self.version.more_info(len(episodes), len(self.cameras)),
+            "fps": plain_rate(self.fps),
+            "splits": {split: f"0:{len(episodes)}"},
+            "data_path": self.VERSION.DATA,
+            "video_path": self.VERSION.VIDEO if self.cameras else None,
+            "features": features_of(self.schema, copied),
+            **({"tools": about["tools"]} if "tools" in about else {}),
+        }
+
+
+class LeRobotV21Writer(LeRobotWriter):
+    VERSION = V21

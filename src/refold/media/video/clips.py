@@ -1,0 +1,127 @@
+"""Cut runs of packets out of tracks and join them into a new file, without decoding."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import pairwise
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from refold.data.column import as_slice
+from refold.data.errors import DataError, located
+from refold.data.values import Array, Frames
+from refold.media.video.packets import is_well_formed, starts_afresh
+from refold.media.video.track import RESTORE, Track, box
+
+_READ_BYTES = 1 << 20
+_MATRIX = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
+_PLAIN, _WIDE = b"\0\0\0\0", b"\1\0\0\0"  # Version 0 of a box, and version 1 with its 64-bit times.
+
+
+class Clip(NamedTuple):
+    """Consecutive samples that decode on their own."""
+
+    track: Track
+    samples: slice
+    place: Mapping[str, Any]
+    """For errors."""
+
+    @property
+    def length(self) -> int:
+        return int(self.samples.stop - self.samples.start)
+
+    def blocks(self) -> Iterator[bytes]:
+        """The packets' bytes. Their framing is checked, which finds most damage at no cost in decoding."""
+        offsets, sizes = self.track.samples.offsets[self.samples], self.track.samples.sizes[self.samples]
+        apart = (offsets[1:] != (offsets + sizes)[:-1]) | (np.diff(np.cumsum(sizes) // _READ_BYTES) > 0)
+        for start, stop in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(sizes)]):
+            length = int(sizes[start:stop].sum())
+            data = self.track.read(int(offsets[start]), length)
+            with located(**self.place):
+                if len(data) < length:
+                    raise DataError(f"the video is cut short. {RESTORE}")
+                if not is_well_formed(self.track, data, sizes[start:stop]):
+                    raise DataError(f"the video is corrupt: some of its packets are not {self.track.codec}. {RESTORE}")
+            yield data
+
+
+def cut(track: Track, frames: Frames, place: Mapping[str, Any]) -> Clip | None:
+    """The clip of exactly these frames, if there is one.
+
+    It must end at a key frame too: a packet before that may carry a later frame, hidden, for others to refer to.
+    """
+    if not len(frames) or as_slice(frames) is None:
+        return None
+    samples = track.sample_of[frames]
+    start, stop = int(samples[0]), int(samples[0]) + len(samples)
+    is_key = track.samples.is_key
+    whole = samples.min() == start and samples.max() == stop - 1
+    if not (whole and is_key[start] and (stop == len(is_key) or is_key[stop]) and starts_afresh(track, start)):
+        return None
+    return Clip(track, slice(start, stop), place)
+
+
+def exact_rate(fps: float) -> Fraction:
+    """Such as 30000/1001."""
+    return Fraction(fps).limit_denominator(10_000)
+
+
+def join(clips: Sequence[Clip], fps: float, file: BinaryIO) -> None:
+    """Write one MP4 file, front to back: the index, then the frames at a constant rate from time 0."""
+    track = clips[0].track
+    assert all(clip.track.description == track.description for clip in clips), "these packets cannot share a file"
+    sizes = np.concatenate([clip.track.samples.sizes[clip.samples] for clip in clips])
+    is_key = np.concatenate([clip.track.samples.is_key[clip.samples] for clip in clips])
+    frames = [clip.track.frame_of[clip.samples] for clip in clips]
+    lateness = np.concatenate([own - own[0] - np.arange(len(own)) for own in frames])
+    head = box(b"ftyp", b"isom", struct.pack(">I", 512), b"isomiso2mp41")
+    data_head = struct.pack(">I4sQ", 1, b"mdat", 16 + int(sizes.sum()))
+    start = len(head) + len(_movie(track, fps, sizes, is_key, lateness, 0)) + len(data_head)
+    file.write(head + _movie(track, fps, sizes, is_key, lateness, start) + data_head)
+    for clip in clips:
+        for block in clip.blocks():
+            file.write(block)
+
+
+def _table(name: bytes, *columns: Any, dtype: str = ">u4") -> bytes:
+    rows = np.column_stack(columns).astype(dtype)
+    return box(name, _PLAIN, struct.pack(">I", len(rows)), rows.tobytes())
+
+
+def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Array, start: int) -> bytes:
+    """The `moov` box. `lateness` is how many frames after its turn in decoding each sample is shown."""
+    rate, count = exact_rate(fps), len(sizes)
+    finer = math.ceil(10_000 / rate.numerator)
+    timescale, tick = rate.numerator * finer, rate.denominator * finer
+    duration, delay = count * tick, -int(lateness.min())
+    tables = [
+        box(b"stsd", _PLAIN, struct.pack(">I", 1), track.description),
+        _table(b"stts", count, tick),
+        _table(b"stss", np.flatnonzero(is_key) + 1),
+        *([_table(b"ctts", np.ones(count), (lateness + delay) * tick)] if delay else []),
+        _table(b"stsc", 1, 1, 1),
+        box(b"stsz", _PLAIN, struct.pack(">II", 0, count), sizes.astype(">u4").tobytes()),
+        _table(b"co64", start + np.cumsum(sizes) - sizes, dtype=">u8"),
+    ]
+    information = [
+        box(b"vmhd", struct.pack(">I8x", 1)),
+        box(b"dinf", box(b"dref", _PLAIN, struct.pack(">I", 1), box(b"url ", struct.pack(">I", 1)))),
+        box(b"stbl", *tables),
+    ]
+    media = [
+        box(b"mdhd", _WIDE, struct.pack(">16xIQH2x", timescale, duration, 0x55C4)),  # No language.
+        box(b"hdlr", _PLAIN, struct.pack(">4x4s12x", b"vide"), b"VideoHandler\0"),
+        box(b"minf", *information),
+    ]
+    height, width = track.size
+    header = struct.pack(">I16xI4xQ16x36sII", 0x01000003, 1, duration, _MATRIX, width << 16, height << 16)
+    edits = box(b"edts", box(b"elst", _WIDE, struct.pack(">IQqI", 1, duration, delay * tick, 1 << 16)))
+    return box(
+        b"moov",
+        box(b"mvhd", _WIDE, struct.pack(">16xIQIH10x36s24xI", timescale, duration, 1 << 16, 1 << 8, _MATRIX, 2)),
+        box(b"trak", box(b"tkhd", header), edits, box(b"mdia", *media)),
+    )

@@ -1,0 +1,74 @@
+"""Encode frames as a small MP4 file. Each encoder has one thread, so its bytes do not depend on the machine's cores."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import av
+
+from refold.data.field import Size
+from refold.media.video.clips import exact_rate
+
+AV1_PRESET = 12
+_ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
+# SVT-AV1 and x265 fill global tables as they start.
+_starting = threading.Lock()
+
+
+class Settings(NamedTuple):
+    codec: str
+    size: Size
+    fps: float
+    crf: int
+    keyframe_interval: int
+    is_depth: bool
+
+    @property
+    def pixel_format(self) -> str:
+        return "gray12le" if self.is_depth else "yuv420p"
+
+    def objection(self) -> str | None:
+        """Why the codec cannot take this size, if it cannot."""
+        is_odd = any(side % 2 for side in self.size)
+        if is_odd and self.codec != "av1" and not self.is_depth:
+            return "it needs even sides"
+        if is_odd or min(self.size) < 64 or max(self.size) > 2160:
+            # The limits differ between builds of the encoders, so this one is asked.
+            try:
+                encode([], self)
+            except av.FFmpegError:
+                return "its encoder refuses that size"
+        return None
+
+    def options(self) -> dict[str, str]:
+        own = {
+            "av1": {"preset": str(AV1_PRESET), "svtav1-params": "lp=1"},
+            "h264": {},
+            # With closed groups, every key frame is a place to cut.
+            "hevc": {"x265-params": f"log-level=none:pools=none:open-gop=0:info=0:lossless={self.is_depth:d}"},
+        }
+        return {"g": str(self.keyframe_interval), "crf": str(self.crf), **own[self.codec]}
+
+
+def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
+    os.environ.setdefault("SVT_LOG", "1")  # Errors only, in place of a banner for each encoder.
+    file, rate = io.BytesIO(), exact_rate(settings.fps)
+    with av.open(file, "w", format="mp4", options={"use_editlist": "0"}) as container:
+        stream: Any = container.add_stream(_ENCODERS[settings.codec], rate, settings.options())
+        stream.height, stream.width = settings.size
+        stream.pix_fmt = settings.pixel_format
+        stream.codec_context.thread_count = 1
+        with _starting:
+            container.start_encoding()
+        try:
+            for number, frame in enumerate(frames):
+                frame.pts, frame.time_base = number, 1 / rate
+                frame.pict_type = av.video.frame.PictureType.NONE
+                container.mux(stream.encode(frame))
+        finally:  # SVT-AV1 complains about a stream that was not ended.
+            container.mux(stream.encode())
+    return file.getvalue()

@@ -1,0 +1,217 @@
+"""Where the frames of an MP4 file lie.
+
+Its tables say so without a pass over the packets. With them a frame costs one ranged read, and an episode
+is copied as a range of bytes.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
+
+import av
+import numpy as np
+
+from refold.data import limits
+from refold.data.errors import DataError
+from refold.data.field import Size
+from refold.data.values import Array
+from refold.media.codecs import check_pixel_limit
+
+RESTORE = "Copy or download it again."
+_CODECS = {b"avcC": "h264", b"hvcC": "hevc", b"av1C": "av1"}
+_ENTRY_HEADER = 86
+
+
+class Samples(NamedTuple):
+    """The packets of a track, in the order in which they are decoded."""
+
+    offsets: Array
+    sizes: Array
+    times: Array
+    """When each is shown, in ticks."""
+    is_key: Array
+    is_shown: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """A **sample** is a packet's position in the file, and a **frame** is its position on the screen."""
+
+    read: Callable[[int, int], bytes]
+    """Takes an offset and a length."""
+    codec: str
+    extradata: bytes
+    description: bytes
+    """The sample entry. Packets of tracks with equal descriptions can share a file."""
+    ticks_per_second: int
+    samples: Samples
+    has_audio: bool
+
+    def __len__(self) -> int:
+        return len(self.sample_of)
+
+    @property
+    def size(self) -> Size:
+        width, height = struct.unpack_from(">HH", self.description, 32)
+        return height, width
+
+    @cached_property
+    def sample_of(self) -> Array:
+        order = np.argsort(self.samples.times, kind="stable")
+        return np.asarray(order[self.samples.is_shown[order]])
+
+    @cached_property
+    def frame_of(self) -> Array:
+        """-1 for a sample that is decoded only for the sake of others."""
+        frames = np.full(len(self.samples.sizes), -1)
+        frames[self.sample_of] = np.arange(len(self))
+        return frames
+
+    @cached_property
+    def times(self) -> Array:
+        """Of each frame, in ticks."""
+        return np.asarray(self.samples.times[self.sample_of])
+
+    @cached_property
+    def start_of(self) -> Array:
+        """For each frame, the sample at which decoding must start.
+
+        It goes by time, since a frame that is shown before its key frame needs the group before, too.
+        """
+        keys = np.flatnonzero(self.samples.is_key)
+        before = np.searchsorted(self.samples.times[keys], self.times, side="right")
+        return np.asarray(np.concatenate([[0], keys])[before])
+
+
+def read_track(file: BinaryIO, read: Callable[[int, int], bytes]) -> Track:
+    """The first video track. `file` is used now, and `read` later, for the packets."""
+    try:
+        track = _parse(file, read)
+    except DataError:
+        raise
+    except (struct.error, KeyError, IndexError, ValueError, StopIteration, av.FFmpegError):
+        raise DataError(f"the video is corrupt: its index cannot be read. {RESTORE}") from None
+    check_pixel_limit(track.size)
+    return track
+
+
+def _parse(file: BinaryIO, read: Callable[[int, int], bytes]) -> Track:
+    file_size = file.seek(0, 2)
+    movie = _find_movie(file, file_size)
+    tracks = [body for name, body in _boxes(movie) if name == b"trak"]
+    handlers = [bytes(_inside(track, b"mdia", b"hdlr")[8:12]) for track in tracks]
+    track = tracks[handlers.index(b"vide")]
+    tables = dict(_boxes(_inside(track, b"mdia", b"minf", b"stbl")))
+    name, entry = next(_boxes(tables[b"stsd"][8:]))
+    # The bit rate differs from file to file, and would keep their packets apart.
+    parts = {kind: body for kind, body in _boxes(entry[_ENTRY_HEADER - 8 :]) if kind != b"btrt"}
+    description = box(name, entry[: _ENTRY_HEADER - 8], *(box(kind, body) for kind, body in parts.items()))
+    rate = _timescale(_inside(track, b"mdia", b"mdhd"))
+    known = next((kind for kind in _CODECS if kind in parts), None)
+    samples = None
+    if known and b"mvex" not in dict(_boxes(movie)):
+        codec, extradata = _CODECS[known], bytes(parts[known])
+        samples = _edited(_tabled(tables, file_size), track, rate / _timescale(_inside(movie, b"mvhd")))
+    if samples is None:
+        codec, extradata, samples = _demuxed(file)
+    return Track(read, codec, extradata, description, rate, samples, b"soun" in handlers)
+
+
+def box(name: bytes, *parts: bytes | memoryview) -> bytes:
+    return b"".join([struct.pack(">I", 8 + sum(map(len, parts))), name, *parts])
+
+
+def _header(data: bytes | memoryview, rest: int) -> tuple[bytes, int, int]:
+    """A box's name, and the sizes of its header and of all of it."""
+    size, name = struct.unpack_from(">I4s", data)
+    header, size = (16, struct.unpack_from(">Q", data, 8)[0]) if size == 1 else (8, size or rest)
+    return name, header, size
+
+
+def _find_movie(file: BinaryIO, file_size: int) -> memoryview:
+    position = 0
+    while position + 8 <= file_size:
+        file.seek(position)
+        name, header, size = _header(file.read(16), file_size - position)
+        if name == b"moov" and header <= size <= min(limits.METADATA_BYTES, file_size - position):
+            file.seek(position + header)
+            return memoryview(file.read(size - header))
+        position += max(size, header)
+    raise DataError(f"the video is corrupt or cut short, or is no MP4 file: it has no index. {RESTORE}")
+
+
+def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    while len(data) >= 8:
+        name, header, size = _header(data, len(data))
+        yield name, data[header:size]
+        data = data[max(size, header) :]
+
+
+def _inside(data: memoryview, *path: bytes) -> memoryview:
+    for name in path:
+        data = dict(_boxes(data))[name]
+    return data
+
+
+def _timescale(header: memoryview) -> int:
+    return int(struct.unpack_from(">I", header, 20 if header[0] else 12)[0]) or 1
+
+
+def _table(body: memoryview, columns: int = 1, dtype: str = ">u4") -> Array:
+    (count,) = struct.unpack_from(">I", body, 4)
+    return np.frombuffer(body, dtype, count * columns, 8).astype(np.int64).reshape(count, columns).T
+
+
+def _expand(runs: Array, values: Array, count: int) -> Array:
+    if runs.sum() != count:
+        raise ValueError("the tables differ in length")
+    return np.repeat(values, runs)
+
+
+def _tabled(tables: dict[bytes, memoryview], file_size: int) -> Samples:
+    same_size, count = struct.unpack_from(">II", tables[b"stsz"], 4)
+    if same_size * count > file_size:
+        raise ValueError("more samples than bytes")
+    sizes = np.full(count, same_size) if same_size else _table(tables[b"stsz"][4:])[0]
+    chunk_offsets = _table(tables[b"co64"], dtype=">u8")[0] if b"co64" in tables else _table(tables[b"stco"])[0]
+    first_chunks, lengths, _ = _table(tables[b"stsc"], 3)
+    lengths = _expand(np.diff(first_chunks, append=len(chunk_offsets) + 1), lengths, len(chunk_offsets))
+    before = np.cumsum(sizes) - sizes
+    offsets = before + _expand(lengths, chunk_offsets - before[np.cumsum(lengths) - lengths], count)
+    runs, values = _table(tables[b"stts"], 2)
+    durations = _expand(runs, values, count)
+    times = np.cumsum(durations) - durations
+    if b"ctts" in tables:
+        runs, values = _table(tables[b"ctts"], 2, ">i4")
+        times += _expand(runs, values, count)
+    is_key = np.full(count, b"stss" not in tables)
+    if b"stss" in tables:
+        is_key[_table(tables[b"stss"])[0] - 1] = True
+    return Samples(offsets, sizes, times, is_key, np.ones(count, bool))
+
+
+def _edited(samples: Samples, track: memoryview, ticks_per_movie_tick: float) -> Samples | None:
+    """Apply the usual edit list, which only moves the first frame to time 0. None for any other."""
+    if b"edts" not in dict(_boxes(track)) or not len(samples.times):
+        return samples
+    edits = _inside(track, b"edts", b"elst")
+    count, duration, start = struct.unpack_from(">IQq" if edits[0] else ">IIi", edits, 4)
+    times = samples.times - start
+    shows_all = count == 1 and times.min() == 0 and times.max() < duration * ticks_per_movie_tick
+    return samples._replace(times=times) if shows_all else None
+
+
+def _demuxed(file: BinaryIO) -> tuple[str, bytes, Samples]:
+    """The slow way, for fragments, real edits and other codecs."""
+    file.seek(0)
+    with av.open(file, "r", format="mp4") as container:
+        stream = container.streams.video[0]
+        rows = [(p.pos, p.size, p.pts, p.is_keyframe, not p.is_discard) for p in container.demux(stream) if p.size]
+        offsets, sizes, times, is_key, is_shown = np.array(rows, np.int64).reshape(-1, 5).T
+        context = stream.codec_context
+        samples = Samples(offsets, sizes, times, is_key.astype(bool), is_shown.astype(bool))
+        return context.codec.canonical_name, context.extradata or b"", samples
