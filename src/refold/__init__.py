@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from refold.data.field import Field as Field
     from refold.data.schema import Schema as Schema
     from refold.formats.opening import open as open
+    from refold.loader.loader import Loader as Loader
     from refold.plugins import register as register
+    from refold.recipe.mixture import Mixture as Mixture
     from refold.recipe.recipe import Recipe as Recipe
     from refold.rewriting.rewrite import rewrite as rewrite
     from refold.tokens.column_codes import ColumnCodes as ColumnCodes
@@ -42,6 +44,8 @@ _MODULES = {
     "FieldTransform": "transforms.base",
     "FittedTransform": "transforms.base",
     "Keep": "transforms.ops",
+    "Loader": "loader.loader",
+    "Mixture": "recipe.mixture",
     "Recipe": "recipe.recipe",
     "RefoldError": "data.errors",
     "RefoldWarning": "data.errors",

@@ -14,7 +14,7 @@ from refold.data.column import Column
 from refold.recipe import passes
 from refold.recipe.round_trip import round_trips
 from refold.testing import make_dataset
-from tests.chunks import Chunk, robot
+from tests.actions import CHUNK, robot
 from tests.support import contents, recipe, write_rlds
 
 STATE = "observation/state"
@@ -119,7 +119,7 @@ def test_round_trip_errors_cover_both_sides_of_a_step_that_stays():
     dataset = robot([[[0.0], [1], [2], [100]]])
     clipped = {"normalize": {"keys": "action", "method": "quantile", "quantiles": [0, 2 / 3], "clip": True}}
     binned = {"discretize": {"keys": "action", "bins": 1}}
-    cases = ([clipped, Chunk()], 98), ([Chunk(), binned], 50), ([{"binarize": "action"}, binned], 0.5)
+    cases = ([clipped, CHUNK], 98), ([CHUNK, binned], 50), ([{"binarize": "action"}, binned], 0.5)
     for steps, error in cases:
         plan = recipe(*steps).fit(dataset).plan(dataset.schema)
         (trip,) = round_trips(plan, passes.Passes(dataset))

@@ -12,7 +12,7 @@ import refold
 from refold import DataError, Field, RefoldWarning, UsageError
 from refold.recipe.files import parse_yaml
 from refold.testing import check_transform, make_dataset
-from tests.chunks import Chunk, robot, there_and_back
+from tests.actions import CHUNK, robot, there_and_back
 from tests.support import recipe, run_steps
 
 _RNG = np.random.default_rng(0)
@@ -252,7 +252,7 @@ def test_statistics_come_after_the_window_and_the_delta(per_step, skip_padding):
     )
     options = {"keys": "action*", "method": "quantile", "per_step": per_step, "skip_padding": skip_padding}
     dataset = robot(actions, states)
-    fitted = recipe(Chunk(), {"delta": "action"}, {"normalize": options}).fit(dataset)
+    fitted = recipe(CHUNK, {"delta": "action"}, {"normalize": options}).fit(dataset)
     found, axis = fitted.statistics()["action"], 0 if per_step else (0, 1)
     low, high = np.nanquantile(chunks, [0.01, 0.99], axis=axis)
     np.testing.assert_allclose([found["q01"], found["q99"]], [low, high], atol=1e-12)

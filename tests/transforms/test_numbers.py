@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from refold import DataError, Field, UsageError
 from refold.testing import check_transform, make_dataset
-from tests.chunks import Chunk, robot, there_and_back
+from tests.actions import CHUNK, robot, there_and_back
 from tests.support import recipe, run_steps
 
 STATE = "observation/state"
@@ -63,7 +63,7 @@ def test_bad_options(step, message):
 
 def test_delta_takes_the_last_observed_state_from_every_step():
     dataset = robot([[[10, 1], [20, 0], [30, 1]]], [[[1, 5, 5], [2, 5, 5], [3, 5, 5]]])
-    steps = Chunk(), Chunk(key=STATE, offsets=(-1, 0)), {"delta": {"keys": "action", "mask": [True, False]}}
+    steps = CHUNK, {"window": {"keys": STATE, "history": 1}}, {"delta": {"keys": "action", "mask": [True, False]}}
     assert run_steps(dataset, *steps)[0]["action"][1].tolist() == [[18, 0], [28, 1], [28, 1]]
 
 
@@ -226,7 +226,7 @@ def test_concat_flattens_matrices_when_asked():
 def test_masks_follow_slice_and_concat():
     cut = {"slice": {"key": "action", "into": {"a": 0, "b": [1, None]}}}
     dataset = robot([[[1, 2, 3], [4, 5, 6]]])
-    (episode,) = run_steps(dataset, Chunk(), cut, {"concat": {"keys": ["b", "a"], "into": "c"}})
+    (episode,) = run_steps(dataset, CHUNK, cut, {"concat": {"keys": ["b", "a"], "into": "c"}})
     assert set(episode) == {"c", "c_mask"}
     assert episode["c"][0].tolist() == [[2, 3, 1], [5, 6, 4], [5, 6, 4]]
     assert episode["c_mask"].tolist() == [[True, True, False], [True, False, False]]

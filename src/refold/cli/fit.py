@@ -8,7 +8,7 @@ import typer
 from refold.cli import shared
 from refold.cli.printing import counted, say, say_table
 from refold.cli.progress import show_progress
-from refold.data.errors import UsageError, listing
+from refold.data.errors import UsageError, listing, warn
 
 if TYPE_CHECKING:
     from refold.data.dataset import Dataset
@@ -52,8 +52,11 @@ def fit(
     _check_outputs([out, *(file for _, file in exported)], dataset, recipe)
     with show_progress() as progress:
         fitted = built.fit(dataset, workers=workers, skip_bad=skip_bad, progress=progress)
+        ((_, plan),) = fitted.for_training(dataset)[1].values()
+        for warning in plan.warnings:
+            warn(warning)
         passes = Passes(dataset, workers, skip_bad, progress)
-        trips = round_trips(fitted.plan(dataset.schema), passes)
+        trips = round_trips(plan, passes)
     fitted.save(out)
     episodes = counted(sum(span.stop - span.start for span in passes.spans), "episode")
     say(f"Wrote {out}, fitted to {episodes} of {listing(dict.fromkeys(span.split for span in passes.spans))}.")

@@ -46,7 +46,7 @@ def mod(
 ) -> None:
     """Do what rlds_dataset_mod does, with its flags."""
     from refold.data.storage import Location
-    from refold.rewriting.local import usable_cores
+    from refold.data.workers import usable_cores
     from refold.rewriting.mods import copy_default_config, mod_job
 
     shared.load_plugins(plugins)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class Combined(Reader):
         first = parts[0].reader
         self.format, self.name, self.location, self.folder = first.format, first.name, first.location, first.folder
         self.native = parts[0].native
+        self.can_seek = all(part.reader.can_seek for part in parts)
         self._parts, self._runs, self._prefixes, self._renumbers = parts, runs, prefixes, renumbers
         self._fields = Reconciled(parts)
         self.schema = self._fields.schema
@@ -77,17 +78,27 @@ class Combined(Reader):
         return run, int(run.indices[index - self._ends[split][number]])
 
     def episode(self, split: str, index: int) -> Episode:
+        return self._get(split, index, lambda reader: reader.episode)
+
+    def seek(self, split: str, index: int) -> Episode:
+        return self._get(split, index, lambda reader: reader.seek)
+
+    def _get(self, split: str, index: int, how: Callable[[Reader], Callable[[str, int], Episode]]) -> Episode:
         run, position = self._find(split, index)
-        episode = self._parts[run.part].episode(run.split, position)
+        part = self._parts[run.part]
+        episode = how(part.reader)(run.split, position)
+        episode = episode.with_columns(episode.columns, part.schema)
         place = {**episode.place, "split": split, "episode": index} if self._renumbers else episode.place
         return Episode(self.schema, self._fields.columns(run.part, episode), len(episode), place, episode.native)
 
-    def lengths(self, split: str) -> Sequence[int]:
+    def lengths(self, span: Span) -> Sequence[int]:
         lengths: list[int] = []
-        for (part, name), runs in groupby(self._runs[split], lambda run: (run.part, run.split)):
-            whole = self._parts[part].reader.lengths(name)
-            lengths += [whole[index] for run in runs for index in run.indices]
-        return lengths
+        for (part, name), runs in groupby(self._runs[span.split], lambda run: (run.part, run.split)):
+            indices = [int(index) for run in runs for index in run.indices]
+            first = min(indices, default=0)
+            own = self._parts[part].reader.lengths(Span(name, first, max(indices, default=-1) + 1))
+            lengths += [own[index - first] for index in indices]
+        return lengths[span.start : span.stop]
 
     def files_of(self, span: Span, shard: Shard) -> Iterator[tuple[str, int | None]]:
         if any(name not in self.files for name in shard.files):

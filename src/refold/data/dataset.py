@@ -52,6 +52,9 @@ class Reader(ABC):
     native: Mapping[str, Any] = {}
     """What the format says about the dataset as a whole, as JSON under the format's name."""
     conflicts: Mapping[str, Conflict] = {}
+
+    can_seek = True
+    """False if an episode from `seek` holds all its data in memory."""
     has_rows = False
     """Every episode is one frame, and `rows` gives many at once."""
 
@@ -62,10 +65,9 @@ class Reader(ABC):
         """Consecutive episodes as the frames of one, for work that does not care where an episode ends."""
         raise NotImplementedError
 
-    def lengths(self, split: str) -> Sequence[int]:
+    def lengths(self, span: Span) -> Sequence[int]:
         """The number of frames in each episode. A format that records them need not open the episodes."""
-        count = sum(shard.episodes for shard in self.shards[split])
-        return [1] * count if self.has_rows else [len(self.episode(split, index)) for index in range(count)]
+        return [1 if self.has_rows else len(self.episode(span.split, index)) for index in range(span.start, span.stop)]
 
     @property
     def written_as(self) -> str:
@@ -87,6 +89,10 @@ class Reader(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of decoders and caches. It can still be read afterwards."""
+
+    def seek(self, split: str, index: int) -> Episode:
+        """The episode, for reading a few of its frames. It may rely on an index that `lengths` made."""
+        return self.episode(split, index)
 
 
 class Dataset:

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any
 
 _PLACE_FORMATS = {
+    "source": "source {!r}",
     "file": "{}",
     "line": "line {}",
     "split": "split {!r}",

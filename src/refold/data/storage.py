@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +27,17 @@ class FileInfo(NamedTuple):
 def _leads_back(entry: os.DirEntry[str]) -> bool:
     path = Path(entry.path)
     return entry.is_symlink() and any(path.samefile(above) for above in path.absolute().parents)
+
+
+class Ranges:
+    """An open file that any number of threads read parts of. It closes when the last of them lets go."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self, start: int, length: int) -> bytes:
+        return os.pread(self._descriptor, length, start)
 
 
 @dataclass(frozen=True)
@@ -110,6 +122,9 @@ class Location:
         with self.open() as file:
             file.seek(start)
             return file.read(length)
+
+    def ranges(self) -> Ranges:
+        return Ranges(self.path)
 
     def read_json(self, limit: int = limits.METADATA_BYTES) -> Any:
         info = self.info()

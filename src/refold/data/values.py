@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,15 @@ def dense(values: Array, field: Field) -> Array | None:
     return None if is_boxed(stacked) else stacked.reshape(values.shape + cells[0].shape)
 
 
+def concatenate(parts: Sequence[Array], field: Field) -> Array:
+    """Runs of frames, each in whichever form, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({(is_boxed(part), part.shape[1:]) for part in parts}) > 1:
+        parts = [box(elements(part, field), lead_shape(part, field)) for part in parts]
+    return np.concatenate(parts)
+
+
 def unbox(values: Array, field: Field) -> Any:
     """What a user gets: a fresh array where the elements stack, and nested lists otherwise."""
     stacked = dense(values, field)
@@ -92,3 +101,9 @@ def unbox(values: Array, field: Field) -> Any:
 def _own(value: Any) -> Any:
     # A view would keep a whole record alive, and let the user edit what other readers see.
     return np.array(value, order="C") if isinstance(value, np.ndarray) else value
+
+
+def blank(field: Field, value: int = 0) -> Array:
+    """An element to stand in for one that is absent. It has no rows, but a picture has some pixels."""
+    sized = field.with_size((32, 32)) if field.is_picture and not field.size else field
+    return np.full([side or 0 for side in sized.shape], value, field.dtype)

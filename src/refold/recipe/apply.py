@@ -18,7 +18,7 @@ from refold.data.errors import MissingKeyError, RefoldError, UsageError, located
 from refold.data.field import Field, Shape
 from refold.data.kinds import attach_cameras, attach_rows, infer_kind
 from refold.data.schema import Schema
-from refold.data.values import Array, dense, unbox
+from refold.data.values import Array, blank, dense, unbox
 from refold.recipe.collate import collate
 from refold.recipe.fit import stored_state
 from refold.recipe.observe import by_key, observe
@@ -26,7 +26,6 @@ from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed
 from refold.recipe.trace import Trace
 from refold.transforms.declare import FieldSpec, declare
-from refold.transforms.ops import AcrossFrames
 
 _USUAL_SHAPES: Mapping[str, Shape] = {
     "image": (None, None, 3),
@@ -63,17 +62,36 @@ class Server:
     def apply(
         self, samples: Sequence[Mapping[str, Any]], training: bool, seed: int | None, *, batched: bool
     ) -> tuple[dict[str, Any], Trace]:
-        observed = self._observe(samples)
+        observed = self.observe(samples)
         plan = self.plan(observed.schema)
+        for step, op in plan.across_frames(observed.schema):
+            raise UsageError(
+                f"it needs other frames of {op.reads[0].key!r}, and `apply` sees only one. "
+                "Leave a target out of the observation, or use `recipe.stream()`.",
+                step=step.label,
+            )
         if seed is not None and seed < 0:
             raise UsageError(f"the seed is {seed}. Choose one of 0 or more.")
-        draw = secrets.randbits(63) if seed is None else seed
-        reading = Reading((lambda sample: (draw, 0, sample)) if training else None)
+        draw = secrets.randbits(63) if training and seed is None else seed or 0
+        reading = Reading((lambda sample: (draw, 0, sample, 0)) if training else None)
+        return self.answer(plan, observed, observed.schema, reading=reading, batched=batched)
+
+    def answer(
+        self,
+        plan: Plan,
+        frames: Episode,
+        observed: Schema,
+        done: int = 0,
+        reading: Reading | None = None,
+        batched: bool = False,
+    ) -> tuple[dict[str, Any], Trace]:
+        """The outputs for all of `frames` as a batch, or else for the last. They have been through `done` steps."""
+        wanted = np.arange(0 if batched else len(frames) - 1, len(frames))
         try:
-            episode = plan.run(observed, on_robot=True)
+            episode = (Plan(frames.schema, plan.steps[done:]) if done else plan).run(frames, on_robot=True)
             assert episode is not None
             keys = [key for key in (*plan.schema, *plan.trace_keys) if key in episode.columns]
-            values = episode.read(keys, np.arange(len(samples)), reading)
+            values = episode.read(keys, wanted, reading)
             remembered = {key[1:]: _plain(values.pop(key)) for key in plan.trace_keys if key in values}
             if batched:
                 outputs = collate(values, plan.schema)
@@ -83,15 +101,18 @@ class Server:
             sample = error.place.pop("frame", None)
             error.place.update(sample=sample if batched else None)
             raise
-        batch_size = len(samples) if batched else None
-        return outputs, Trace(self._fingerprint, self._source, observed.schema, remembered, batch_size)
+        batch_size = len(frames) if batched else None
+        return outputs, Trace(self._fingerprint, self._source, observed, remembered, batch_size)
 
-    def _observe(self, samples: Sequence[Mapping[str, Any]]) -> Episode:
+    def observe(self, samples: Sequence[Mapping[str, Any]]) -> Episode:
         given = by_key(samples)
         known = self._fit.schema if self._fit else Schema()
         if not samples:
             fields = [*known.values()] or self._named_fields()
             return Episode(Schema(fields), {f.key: ArrayColumn(np.empty(0, object)) for f in fields}, 0)
+        for key, value in self._fit.stand_ins.items() if self._fit else ():
+            if key not in given:
+                given[key] = [blank(known[key], value)] * len(samples)
         observed = [observe(key, values, known.get(key), self._spec(key)) for key, values in given.items()]
         columns = {field.key: ArrayColumn(values) for field, values in observed}
         return Episode(Schema((field for field, _ in observed), known.fps), columns, len(samples))
@@ -100,8 +121,13 @@ class Server:
         matches = (spec for pattern, spec in self._specs.items() if fnmatchcase(key, pattern))
         return self._specs.get(key) or next(matches, None)
 
-    def _is_target(self, key: str) -> bool:
+    def is_target(self, key: str) -> bool:
         return any(key == target or fnmatchcase(key, target) for target in self._targets)
+
+    def fitted_plan(self) -> Plan:
+        if self._fit is None:
+            raise UsageError("without a trace, `invert` needs a fitted recipe. Pass the trace that `apply` returned.")
+        return self.plan(self._fit.schema)
 
     def _plan(self, observed: Schema) -> Plan:
         bind = partial(make_plan, self._steps, state_of=partial(stored_state, self._fit))
@@ -162,23 +188,12 @@ class Server:
     def _check_presence(self, plan: Plan, observed: Schema) -> None:
         for lineage in plan.lineage.values():
             for key in sorted(lineage.inputs):
-                if key not in observed and not self._is_target(key):
+                if key not in observed and not self.is_target(key):
                     raise UsageError(
                         f"the observation has no {key!r}. {suggest(key, observed)} "
                         "If only training has it, list it under `targets:`.",
                         step=lineage.named_by,
                     )
-        present = set(observed)
-        for step in plan.steps:
-            for op in step.ops:
-                fed = {key for key, reads in op.flows.items() if present.issuperset(reads)}
-                if fed and isinstance(op, AcrossFrames):
-                    raise UsageError(
-                        f"it needs other frames of {op.reads[0].key!r}, and `apply` sees only one. "
-                        "Leave a target out of the observation, or use `recipe.stream()`.",
-                        step=step.label,
-                    )
-                present = (present - set(op.flows)) | fed
 
 
 def _plain(values: Array) -> Array:

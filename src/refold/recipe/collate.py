@@ -14,8 +14,8 @@ from refold.data.values import Array, box, elements, is_boxed, lead_shape, resol
 from refold.tokens.rows import real_positions
 
 
-def collate(values: Mapping[str, Array], schema: Schema) -> dict[str, Any]:
-    """`values` have the samples on their first axis."""
+def collate(values: Mapping[str, Array], schema: Schema, *, is_owned: bool = False) -> dict[str, Any]:
+    """`values` have the samples on their first axis. If nothing else holds them, they are not copied."""
     batch: dict[str, Any] = {}
     masks: dict[str, Array] = {}
     for key, column in values.items():
@@ -29,7 +29,7 @@ def collate(values: Mapping[str, Array], schema: Schema) -> dict[str, Any]:
                 if real is not None and not is_a_mask:
                     masks[mask_key(key)] = real
             else:
-                batch[key] = unbox(column, field)
+                batch[key] = column if is_owned and field.is_numeric else unbox(column, field)
     for key, real in masks.items():
         earlier = batch.get(key, np.ones(len(real), bool))
         if getattr(earlier, "dtype", None) != np.bool_:

@@ -9,6 +9,7 @@ from typing import Any
 
 from refold.data.episode import Episode
 from refold.data.errors import UsageError, listing, located, warn
+from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
@@ -35,8 +36,11 @@ def fit_steps(steps: Sequence[Listed], passes: Passes) -> Fit:
         return states[step.chain]["state"]
 
     plan = make_plan(steps, passes.dataset.schema, learn)
-    robot_input = next((step.before for step in plan.steps if step.section == "transforms"), plan.schema)
-    return Fit(robot_input.portable(), states, passes.episodes or None)
+    return Fit(robot_input(plan), states, passes.episodes or None)
+
+
+def robot_input(plan: Plan) -> Schema:
+    return next((step.before for step in plan.steps if step.section == "transforms"), plan.schema).portable()
 
 
 def _scan(

@@ -92,7 +92,10 @@ def undo_step(step: Step, episode: Episode) -> Episode:
                 continue
             if missing:
                 lacking = listing(repr(key.removeprefix(SCRATCH_PREFIX)) for key in missing)
-                raise UsageError(f"undoing {given[0]!r} needs {lacking} as well. Pass that too.", step=step.label)
+                remedy = (
+                    "Pass the trace of an `apply` that saw it" if missing[0] in step.trace_keys else "Pass that too"
+                )
+                raise UsageError(f"undoing {given[0]!r} needs {lacking} as well. {remedy}.", step=step.label)
         result = undo.op.run(episode, context)
         assert result is not None
         episode = result

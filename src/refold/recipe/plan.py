@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from refold.data.field import SCRATCH_PREFIX
 from refold.data.schema import Schema
 from refold.recipe.steps import Listed
 from refold.transforms.base import FittedTransform, Transform
-from refold.transforms.ops import Keep, Move, Note, Op, Scope, StepContext, Undo, blame
+from refold.transforms.ops import AcrossFrames, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
 
 _SCOPES: tuple[Scope, ...] = ("frame", "episode", "window", "batch")
 
@@ -123,6 +123,16 @@ class Plan:
     def takes_rows(self) -> bool:
         """Whether a block of a table's rows, run as one episode, gives what each row would."""
         return all(op.takes_rows for step in self.steps for op in step.ops)
+
+    def across_frames(self, given: Iterable[str]) -> Iterator[tuple[Step, AcrossFrames]]:
+        """The operations that look at other frames, of those that would run with only these keys given."""
+        present = set(given)
+        for step in self.steps:
+            for op in step.ops:
+                fed = {key for key, reads in op.flows.items() if present.issuperset(reads)}
+                if fed and isinstance(op, AcrossFrames):
+                    yield step, op
+                present = (present - set(op.flows)) | fed
 
     def storable_prefix(self) -> Plan:
         """The steps before the first that is random, or that needs a window or a batch."""

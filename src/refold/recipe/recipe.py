@@ -19,11 +19,14 @@ from refold.data.schema import Schema
 from refold.data.storage import Location, PathLike
 from refold.recipe.apply import Server
 from refold.recipe.files import read_recipe
-from refold.recipe.fit import fit_steps, statistics_in, stored_state
+from refold.recipe.fit import statistics_in, stored_state
 from refold.recipe.invert import invert_outputs
+from refold.recipe.mixture import Mixture
 from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
+from refold.recipe.sources import Route, sources_of
 from refold.recipe.steps import Fit, Listed, list_steps, parse_steps
+from refold.recipe.stream import Stream
 from refold.recipe.trace import Trace
 from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
 from refold.transforms.declare import Declare, FieldSpec
@@ -156,17 +159,41 @@ class Recipe:
 
     def fit(
         self,
-        dataset: Dataset,
+        dataset: Dataset | Mixture,
         *,
         workers: int = 1,
         skip_bad: bool = False,
         progress: Callable[[int, int], None] | None = None,
     ) -> Recipe:
-        """A copy that has learnt its state from `dataset`, using the `train` split where there is one."""
+        """A copy that has learnt its state from `dataset`, using the `train` split where there is one.
+
+        Each source of a mixture gets its own. Steps that a rewrite has baked into the data keep that one's state.
+        """
         if workers < 1:
             raise UsageError(f"`workers` is {workers}. Choose 1 or more.")
-        fit = fit_steps(self.steps, Passes(dataset, workers, skip_bad, progress))
-        return dataclasses.replace(self, fits={dataset.reader.name: fit})
+        fits = {}
+        for name, route in self._routes(dataset).items():
+            with located(source=name if isinstance(dataset, Mixture) else None):
+                fits[name] = route.fit(Passes(route.source.dataset, workers, skip_bad, progress))
+        return dataclasses.replace(self, fits=fits)
+
+    def for_training(self, data: Dataset | Mixture) -> tuple[Recipe, dict[str, tuple[Dataset, Plan]]]:
+        """The recipe with any state that the data remembers, and for each source the steps that are left to do."""
+        is_mixture, has_state = isinstance(data, Mixture), any(fit.states for fit in self.fits.values())
+        fits, plans = {}, {}
+        for name, route in self._routes(data).items():
+            with located(source=name if is_mixture else None):
+                fit = self._fit_for(name if is_mixture or len(self.fits) > 1 else None) if has_state else None
+                fits[name] = fit or route.fit(None)
+                plans[name] = route.source.dataset, route.plan(fits[name])
+        return self if has_state else dataclasses.replace(self, fits=fits), plans
+
+    def _routes(self, data: Dataset | Mixture) -> dict[str, Route]:
+        def parse(stored: Mapping[str, Any]) -> tuple[Sequence[Listed], Fit | None]:
+            recipe = Recipe.from_dict(stored)
+            return recipe.steps, next(iter(recipe.fits.values()), None)
+
+        return {name: Route.of(source, self.steps, parse) for name, source in sources_of(data).items()}
 
     def statistics(self, source: str | None = None) -> dict[str, Entry]:
         """What `normalize` uses, by key: `count`, and arrays such as `mean`, `std`, `q01` and `mask`."""
@@ -199,12 +226,26 @@ class Recipe:
         """`apply` on several frames, collated: arrays stack, varying lengths are padded, strings stay lists."""
         return self._server(source).apply(list(observations), training, seed, batched=True)
 
-    def invert(self, outputs: Mapping[str, Any], trace: Trace) -> dict[str, Any]:
-        """Run backwards on any of the output keys, of any count or horizon."""
+    def stream(self, source: str | None = None) -> Stream:
+        """`apply` for one robot, with the history that windows need."""
+        return Stream(self._server(source))
+
+    def invert(
+        self, outputs: Mapping[str, Any], trace: Trace | None = None, source: str | None = None
+    ) -> dict[str, Any]:
+        """Run backwards on any of the output keys, of any count or horizon.
+
+        A fitted recipe needs no trace where no step remembers anything, as for a loader's normalised actions.
+        """
+        if trace is None:
+            plan = self._server(source).fitted_plan()
+            return invert_outputs(plan, outputs, Trace(self.fingerprint, source, plan.input, {}, None))
         if not isinstance(trace, Trace):
             raise UsageError("`invert` takes the trace that `apply` returned beside the inputs.")
         if trace.fingerprint != self.fingerprint:
             raise UsageError("this trace comes from another recipe, or another fit. Use the recipe that made it.")
+        if source not in (None, trace.source) and len(self.fits) > 1:
+            raise UsageError(f"this trace is of the source {trace.source!r}, not {source!r}.")
         return invert_outputs(self._server(trace.source).plan(trace.schema), outputs, trace)
 
     def _fit_for(self, source: str | None) -> Fit | None:

@@ -32,16 +32,30 @@ class Fit(NamedTuple):
     """By chain: the step's `name` and its `state`."""
     episodes: int | None = None
     """How many the last of those steps saw."""
+    prepared: str | None = None
+    """In a mixture: a fingerprint of the source's own steps."""
+    stand_ins: Mapping[str, int] = {}
+    """In a mixture: the value of each key that a robot of this source lacks, such as an absent camera."""
 
     def to_dict(self) -> dict[str, Any]:
-        counted = {} if self.episodes is None else {"episodes": self.episodes}
-        return {**counted, "schema": self.schema.to_dict(), "states": dict(self.states)}
+        optional = {"episodes": self.episodes, "prepared": self.prepared, "stand_ins": dict(self.stand_ins)}
+        return {
+            **{name: value for name, value in optional.items() if value},
+            "schema": self.schema.to_dict(),
+            "states": dict(self.states),
+        }
 
     @classmethod
     def from_dict(cls, data: Any) -> Fit:
         try:
             states = {chain: {"name": s["name"], "state": s["state"]} for chain, s in data["states"].items()}
-            return cls(Schema.from_dict(data["schema"]), states, data.get("episodes"))
+            return cls(
+                Schema.from_dict(data["schema"]),
+                states,
+                data.get("episodes"),
+                data.get("prepared"),
+                dict(data.get("stand_ins", {})),
+            )
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UsageError(f"the section 'fitted' is damaged ({error!r}). Remove it and fit again.") from None
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from refold.data.splits import Span
 from refold.data.storage import Location
+from refold.data.workers import usable_cores
 from refold.rewriting.job import Alone, Job
-from refold.rewriting.local import usable_cores
 
 _MOST_EPISODES = 40
 _FEWEST_EPISODES = 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -250,7 +251,11 @@ def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
 
 
 def fitted_plan(recipe: Recipe, dataset: Dataset, skip_bad: bool = False) -> tuple[Recipe, Plan]:
-    recipe = recipe.fit(dataset, skip_bad=skip_bad) if recipe.needs_fitting else recipe
+    if recipe.needs_fitting:
+        # A rewrite applies every step that it is given, so each is fitted to the data as it is now.
+        as_it_is = copy.copy(dataset)
+        as_it_is.history = ()
+        recipe = recipe.fit(as_it_is, skip_bad=skip_bad)
     return recipe, recipe.plan_quietly(dataset.schema)
 
 

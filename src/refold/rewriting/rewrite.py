@@ -9,13 +9,14 @@ from refold.data.combining import merge
 from refold.data.dataset import Dataset
 from refold.data.errors import DataError, UsageError, warn
 from refold.data.storage import Location, PathLike
+from refold.data.workers import usable_cores
 from refold.formats import opening
 from refold.formats.base import Task
 from refold.formats.provenance import Provenance
 from refold.recipe.recipe import Recipe
 from refold.rewriting.destination import Destination
 from refold.rewriting.job import Job, Outcome
-from refold.rewriting.local import Crew, usable_cores
+from refold.rewriting.local import Crew
 from refold.rewriting.summary import Summary, describe_changes
 from refold.rewriting.survey import Survey, remarks
 from refold.rewriting.traces import save_traces

@@ -223,6 +223,9 @@ class AcrossFrames(_Write):
 
     column: Callable[[Episode], Column]
     _: KW_ONLY
+    back: int = 0
+    """How many earlier frames one frame needs, which is what a robot must remember."""
+    looks_ahead: bool = True
     scope: Scope = "episode"
 
     def make_column(self, episode: Episode, context: StepContext) -> Column:

@@ -135,9 +135,9 @@ class LeRobotReader(Reader):
         with location.open() as file:
             return read_track(file, location.read)
 
-    def lengths(self, split: str) -> Sequence[int]:
+    def lengths(self, span: Span) -> Sequence[int]:
         """From the metadata. Where that is in doubt or the files are few, they are asked."""
-        entries = self._splits[split]
+        entries = self._splits[span.split][span.start : span.stop]
         total = sum(entry.length for entries in self._splits.values() for entry in entries)
         lengths = [entry.length for entry in entries]
         if total != self._info.get("total_frames") or len({entry.data for entry in entries}) <= _FILES_TO_COUNT:

@@ -30,3 +30,6 @@ class ArrayRecordShard:
             )
         check_record_size(len(records[0]))
         return memoryview(records[0])
+
+    def payload_offset(self, index: int) -> int | None:
+        return None  # Its records are compressed, so they cannot be read in parts.

@@ -54,6 +54,15 @@ def _fields(view: memoryview) -> Iterator[tuple[int, memoryview]]:
         raise _malformed() from None
 
 
+def field_ends(view: memoryview) -> list[int]:
+    """Where each string of a bytes list ends."""
+    ends = [0]
+    while ends[-1] < len(view):
+        size, start = _read_varint(view, ends[-1] + 1)
+        ends.append(start + size)
+    return ends[1:]
+
+
 def _read_varint(view: memoryview, position: int) -> tuple[int, int]:
     value = view[position]
     if value < 0x80:

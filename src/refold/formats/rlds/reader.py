@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import accumulate, islice
+from typing import Any
+from weakref import WeakValueDictionary
 
-from refold.data.dataset import Reader
+from refold.data.dataset import Reader, Shard
 from refold.data.episode import Episode
 from refold.data.errors import DataError, MetadataError, RefoldError, located, require
 from refold.data.kinds import attach_cameras, attach_rows
 from refold.data.schema import Schema
-from refold.data.storage import Location
+from refold.data.splits import Span
+from refold.data.storage import Location, Ranges
+from refold.data.workers import usable_cores
 from refold.formats.rlds.array_record import ArrayRecordShard
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import Feature, parse_example
 from refold.formats.rlds.folders import FEATURES_FILE, INFO_FILE, find_version_folder
+from refold.formats.rlds.index import Scanned, ShardIndex, cached_index
 from refold.formats.rlds.info import carried_over, shards_of
 from refold.formats.rlds.layout import Leaf, leaves_of
+from refold.formats.rlds.seeking import Seeker
 from refold.formats.rlds.tfrecord import RESTORE, TFRecordShard
 from refold.formats.rlds.tree import camel_case, normalise
 from refold.media.codecs import sniff_format
@@ -41,7 +48,7 @@ class RldsReader(Reader):
             info = camel_case((folder / INFO_FILE).read_json())
             self.name = str(info["name"])
             self.shards = shards_of(info)
-            paths = [folder / shard.files[0] for shards in self.shards.values() for shard in shards]
+            self._paths = {name: folder / name for shards in self.shards.values() for _, (name,) in shards}
             container = info.get("fileFormat") or "tfrecord"
             if container not in _CONTAINERS:
                 raise MetadataError(f"its shards are {container!r}. Build it as tfrecord or array_record.")
@@ -53,28 +60,78 @@ class RldsReader(Reader):
             self.leaves = leaves_of(tree)
             self.schema = Schema(leaf.field() for leaf in self.leaves)
         self.native = {"rlds": {"info": carried_over(info), "features": tree}}
-        self.files = folder.files(deep=any(path.parent != folder for path in paths))
+        self.files = folder.files(deep=any(path.parent != folder for path in self._paths.values()))
         self._container = _CONTAINERS[container]
         self._ends = {split: list(accumulate(s.episodes for s in shards)) for split, shards in self.shards.items()}
         self._opened: dict[str, TFRecordShard | ArrayRecordShard] = {}
         found = self._sniff_image_formats()
         fields = (leaf.field(found.get(leaf.key), self._class_names(leaf)) for leaf in self.leaves)
         self.schema = attach_rows(attach_cameras(Schema(fields)))
+        self.can_seek = container == "tfrecord"
+        self._seeker = Seeker(self.leaves, self.schema)
+        self._indexes: dict[str, ShardIndex] = {}
+        self._open_files: WeakValueDictionary[str, Ranges] = WeakValueDictionary()
 
-    def episode(self, split: str, index: int) -> Episode:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RldsReader, (self.location,)
+
+    def _find(self, split: str, index: int) -> tuple[Shard, int, dict[str, Any]]:
+        """The shard of an episode, its position in there, and its place for messages."""
         number = bisect.bisect_right(self._ends[split], index)
-        count, (name,) = self.shards[split][number]
-        place = {"file": self.folder / name, "split": split, "episode": index}
+        shard = self.shards[split][number]
+        place = {"file": self._paths[shard.files[0]], "split": split, "episode": index}
+        return shard, index - self._ends[split][number] + shard.episodes, place
+
+    def _read(self, split: str, index: int) -> tuple[Episode, Scanned]:
+        (count, (name,)), position, place = self._find(split, index)
         with located(**place):
             if name not in self.files:
                 raise DataError(f"the shard is missing. {RESTORE}")
             if name not in self._opened:
-                self._opened[name] = self._container(self.folder / name, self.files[name].size, count)
-            features = parse_example(self._opened[name].read(index - self._ends[split][number] + count))
+                self._opened.setdefault(name, self._container(self._paths[name], self.files[name].size, count))
+            record = self._opened[name].read(position)
+            features = parse_example(record)
             # Opaque leaves come last, and take whatever is left below their path.
             leaves = sorted(self.leaves, key=lambda leaf: leaf.storage.form == "opaque")
             columns = {leaf.key: RecordColumn(leaf, self.schema[leaf.key], _claim(features, leaf)) for leaf in leaves}
-            return Episode(self.schema, columns, _length(columns), place, {"rlds": features})
+            episode = Episode(self.schema, columns, _length(columns), place, {"rlds": features})
+        return episode, (self._opened[name].payload_offset(position), record, columns, len(episode))
+
+    def episode(self, split: str, index: int) -> Episode:
+        return self._read(split, index)[0]
+
+    def _index(self, shard: Shard, split: str, first: int) -> ShardIndex:
+        (name,) = shard.files
+        if name not in self._indexes:
+            self._indexes[name] = cached_index(
+                self._paths[name],
+                self.files[name],
+                self.leaves,
+                shard.episodes,
+                lambda n: self._read(split, first + n)[1],
+            )
+        return self._indexes[name]
+
+    def lengths(self, span: Span) -> Sequence[int]:
+        ends, shards = self._ends[span.split], self.shards[span.split]
+        starts = [(shard, end - shard.episodes) for shard, end in zip(shards, ends, strict=True) if shard.episodes]
+        touched = [
+            (shard, start) for shard, start in starts if start < span.stop and start + shard.episodes > span.start
+        ]
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            indexes = list(pool.map(lambda each: self._index(each[0], span.split, each[1]), touched))
+        lengths = [length for index in indexes for length in index.lengths.tolist()]
+        return lengths[span.start - touched[0][1] : span.stop - touched[0][1]] if touched else []
+
+    def seek(self, split: str, index: int) -> Episode:
+        shard, position, place = self._find(split, index)
+        lengths, lists, offsets, is_seekable = self._index(shard, split, index - position)
+        if not is_seekable[position]:
+            return self.episode(split, index)
+        file = self._open_files.get(shard.files[0])
+        if file is None:
+            file = self._open_files[shard.files[0]] = place["file"].ranges()
+        return Episode(self.schema, self._seeker.columns(file, lists[position], offsets), int(lengths[position]), place)
 
     def _class_names(self, leaf: Leaf) -> tuple[str, ...] | None:
         if "classLabel" not in leaf.node or leaf.labels_file not in self.files:

@@ -55,9 +55,6 @@ class TFRecordShard:
         self._offsets = [0]
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return TFRecordShard, (self._file, self._size, self._count)
-
     def read(self, index: int) -> memoryview:
         with self._file.open() as file:
             with self._lock:
@@ -75,6 +72,10 @@ class TFRecordShard:
         if _FOOTER.pack(masked_crc([payload])) != record[-_FOOTER.size :]:
             raise DataError(f"the record's checksum is wrong, so its bytes are damaged. {RESTORE}")
         return payload
+
+    def payload_offset(self, index: int) -> int | None:
+        """Of a record that has been read."""
+        return self._offsets[index] + _HEADER.size
 
     def _end_of_next_record(self, file: BinaryIO) -> int:
         start, whole = self._offsets[-1], len(self._offsets) - 1

@@ -1,32 +1,11 @@
-"""A plain window of future frames, for testing the steps that come after one."""
-
-from functools import partial
-from typing import ClassVar
+"""Made-up actions, for testing the steps on numbers."""
 
 import numpy as np
 
-from refold.data.column import ArrayColumn
-from refold.data.field import Field, mask_key
+from refold import Field
 from refold.testing import make_dataset
-from refold.transforms.base import Transform
-from refold.transforms.ops import AcrossFrames
 
-
-class Chunk(Transform):
-    step_name: ClassVar[str] = "chunk"
-    key: str = "action"
-    offsets: tuple[int, ...] = (0, 1, 2)
-
-    def bind(self, schema):
-        field, window = schema[self.key], (len(self.offsets),)
-        mask = Field(mask_key(self.key), dtype="bool", window=window)
-        yield AcrossFrames(mask, [field], partial(self._column, is_mask=True), scope="window")
-        yield AcrossFrames(field.replace(window=window), [field], self._column, scope="window")
-
-    def _column(self, episode, is_mask=False):
-        wanted = np.arange(len(episode))[:, None] + self.offsets
-        frames = wanted.clip(0, len(episode) - 1)
-        return ArrayColumn(frames == wanted if is_mask else episode[self.key][frames])
+CHUNK = {"window": {"keys": "action", "future": 3}}
 
 
 def robot(actions, states=None, dtype="float32", names=None):

@@ -1,0 +1,110 @@
+"""Columns that read single frames from a shard through its index, and never the whole record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from refold.data.column import Column, Reading, as_slice
+from refold.data.errors import DataError, located
+from refold.data.field import Field
+from refold.data.schema import Schema
+from refold.data.storage import Ranges
+from refold.data.values import Array, Frames, box, concatenate
+from refold.formats.rlds import example
+from refold.formats.rlds.decode import RecordColumn
+from refold.formats.rlds.example import BYTES, FLOATS, Feature
+from refold.formats.rlds.index import ABSENT, has_separate_frames, slots
+from refold.formats.rlds.layout import Leaf
+from refold.media.codecs import EncodedImage
+
+
+class Seeker:
+    """What is the same for every episode of a dataset, worked out once: a shuffled loader opens one per sample."""
+
+    def __init__(self, leaves: Sequence[Leaf], schema: Schema) -> None:
+        positions: dict[str, dict[str, int]] = {leaf.key: {} for leaf in leaves}
+        for position, (leaf, suffix) in enumerate(slots(leaves)):
+            positions[leaf.key][suffix] = position
+        self._leaves = [_Sought(leaf, schema[leaf.key], positions[leaf.key]) for leaf in leaves]
+
+    def columns(self, file: Ranges, lists: Array, offsets: Array) -> dict[str, Column]:
+        entries = lists.tolist()
+        return {sought.field.key: sought.column(sought, file, entries, offsets) for sought in self._leaves}
+
+
+class _Sought:
+    def __init__(self, leaf: Leaf, field: Field, positions: Mapping[str, int]) -> None:
+        self.leaf, self.field, self.positions = leaf, field, positions
+        self.frame_bytes = field.nominal_bytes
+        self.column = _ByFrame if has_separate_frames(leaf) else _Whole
+        self.shape = tuple(side or 0 for side in field.shape)
+
+
+class _Seeking(Column):
+    def __init__(self, sought: _Sought, file: Ranges, entries: list[list[int]], offsets: Array) -> None:
+        self._sought, self._file, self._entries, self._offsets = sought, file, entries, offsets
+        self.frame_bytes = sought.frame_bytes
+        self.is_constant = not sought.leaf.in_steps
+
+    def _bytes(self, start: int, size: int) -> bytes:
+        data = self._file.read(start, size)
+        if len(data) < size:
+            raise DataError("the shard has been cut short since it was indexed. Restore it.")
+        return data
+
+
+class _Whole(_Seeking):
+    """An episode-level value, or nested lists."""
+
+    _column: RecordColumn | None = None
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        if self._column is None:
+            lists = ((suffix, self._entries[position]) for suffix, position in self._sought.positions.items())
+            features = {
+                suffix: Feature(kind or None, [self._bytes(start, size)] if size else [])
+                for suffix, (kind, start, size, _, _) in lists
+                if kind != ABSENT
+            }
+            self._column = RecordColumn(self._sought.leaf, self._sought.field, features)
+        return self._column.read(frames, reading)
+
+
+class _ByFrame(_Seeking):
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        run = as_slice(frames)
+        if run is not None:
+            return self._read_run(run.start, run.stop)
+        return concatenate([self._read_run(start, stop) for start, stop in _runs(frames)], self._sought.field)
+
+    def _read_run(self, first: int, stop: int) -> Array:
+        sought, count = self._sought, stop - first
+        storage, field = sought.leaf.storage, sought.field
+        if not count:
+            return box([])
+        kind, _, _, start, step = self._entries[sought.positions[""]]
+        begin, end = (
+            (first * step, stop * step) if step >= 0 else self._offsets[[first - step - 1, stop - step - 1]].tolist()
+        )
+        data = self._bytes(start + begin, end - begin)
+        if kind == FLOATS:
+            return np.frombuffer(data, "<f4").astype(storage.dtype, copy=False).reshape(count, *sought.shape)
+        if kind != BYTES:
+            numbers = np.frombuffer(data, np.uint8)
+            numbers = numbers if data.isascii() else example.decode_varints(numbers)
+            return numbers.astype(storage.dtype).reshape(count, *sought.shape)
+        feature = Feature(BYTES, [data])
+        if storage.form == "image":
+            blobs = enumerate(example.values_of(feature), first)
+            return box(EncodedImage(blob, field, frame) if len(blob) else None for frame, blob in blobs)
+        if storage.dtype == "string" and not storage.shape:
+            return box(str(blob, "utf-8", "surrogateescape") for blob in example.values_of(feature))
+        with located(frame=first):
+            return RecordColumn(sought.leaf, field, {"": feature}).read(np.arange(count), Reading())
+
+
+def _runs(frames: Frames) -> Iterator[tuple[int, int]]:
+    for run in np.split(frames, np.flatnonzero(np.diff(frames) != 1) + 1):
+        yield int(run[0]), int(run[-1]) + 1

@@ -1,0 +1,118 @@
+"""A recipe bound to what training reads: every source, and the schema that their samples share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from refold.data.column import Reading
+from refold.data.dataset import Dataset
+from refold.data.errors import UsageError, listing, located, warn
+from refold.data.field import Field
+from refold.data.schema import Schema
+from refold.data.values import Array
+from refold.loader.batch import Batch
+from refold.loader.frames import SampleSeed, SourceFrames
+from refold.loader.order import BLOCK_FRAMES, Draws
+from refold.recipe.collate import collate
+from refold.recipe.mixture import Mixture
+from refold.recipe.recipe import Recipe
+
+SOURCE_KEY = "source"
+
+
+class Feed:
+    """Reads any samples into batches. What it gives depends on the draws alone."""
+
+    def __init__(self, data: Dataset | Mixture, recipe: Recipe, seed: int, training: bool) -> None:
+        self.recipe, plans = recipe.for_training(data)
+        self.names = list(plans)
+        self._is_mixture = isinstance(data, Mixture)
+        self._seed, self._training = seed, training
+        self.sources = []
+        for name, (dataset, plan) in plans.items():
+            with located(source=name if self._is_mixture else None):
+                for note in plan.notes(about_storage=False):
+                    warn(note)
+                self.sources.append(SourceFrames(dataset, plan))
+                if not len(self.sources[-1]):
+                    raise UsageError("no frame is left to load. Loosen the recipe's filters, or choose another split.")
+        self._on_batches = self.sources[0].on_batches
+        self.schema = _shared({name: source.on_batches.input for name, source in zip(plans, self.sources, strict=True)})
+        if self._is_mixture and (SOURCE_KEY in self.schema or any(s.on_batches.steps for s in self.sources)):
+            raise UsageError(
+                f"a mixture can have no field called {SOURCE_KEY!r}, and no step that needs a whole batch, such as "
+                "`pad` without a `size`. Rename the field, or give the size."
+            )
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()
+
+    def pieces(self, draws: Draws) -> list[Array]:
+        """Positions among `draws`, in units of work that keep neighbouring frames together."""
+        order = np.lexsort((draws.frame, draws.source))
+        index, source = draws.frame[order], draws.source[order]
+        new_source = np.flatnonzero(np.diff(source)) + 1
+        gaps = {*(np.flatnonzero(np.diff(index) > 1) + 1).tolist()}
+        cuts = [0]
+        for position in range(1, len(order)):
+            size = position - cuts[-1]
+            if (size >= BLOCK_FRAMES and position in gaps) or size >= 2 * BLOCK_FRAMES:
+                cuts.append(position)
+        return [order[start:stop] for start, stop in pairwise(sorted({*cuts, *new_source.tolist(), len(order)}))]
+
+    def fill(self, batches: Sequence[Batch], batch_size: int, draws: Draws, piece: Array) -> None:
+        """Read the samples at the positions `piece`. Position p is row p % batch_size of batch p // batch_size."""
+
+        def deliver(chunk: Array, values: Mapping[str, Array]) -> None:
+            numbers, rows = np.divmod(piece[chunk], batch_size)
+            for number in set(numbers.tolist()):
+                picked = slice(None) if len(batches) == 1 else numbers == number
+                batches[number].put(rows[picked], values, picked)
+
+        source = int(draws.source[piece[0]])
+        with located(source=self.names[source] if self._is_mixture else None):
+            self.sources[source].read(draws.frame[piece], self._seeds(draws, piece), list(self.schema), deliver)
+
+    def finish(self, batch: Batch, draws: Draws, positions: Array) -> dict[str, Any]:
+        if self._on_batches.steps:
+            episode = self._on_batches.run(batch.episode())
+            assert episode is not None
+            values = episode.read(episode.schema, np.arange(len(episode)), Reading(self._seeds(draws, positions)))
+            return collate(values, episode.schema)
+        named = {SOURCE_KEY: [self.names[source] for source in draws.source[positions]]} if self._is_mixture else {}
+        return {**batch.collated(), **named}
+
+    def _seeds(self, draws: Draws, positions: Array) -> SampleSeed | None:
+        def seed(position: int) -> tuple[int, ...]:
+            source, index, epoch = (int(numbers[positions[position]]) for numbers in draws)
+            return self._seed, epoch, index, source
+
+        return seed if self._training else None
+
+
+def _shared(schemas: Mapping[str, Schema]) -> Schema:
+    (first_name, first), *others = schemas.items()
+    keys = dict.fromkeys(key for schema in schemas.values() for key in schema)
+    if partial := [key for key in keys if not all(key in schema for schema in schemas.values())]:
+        warn(f"not every source has {listing(partial)}, so batches leave that out. `select` what training needs.")
+    if opaque := [key for key, field in first.items() if field.dtype == "opaque"]:
+        raise UsageError(f"refold cannot decode {listing(opaque)}. Drop it in the recipe.")
+    shared = first.without(partial)
+    for name, schema in others:
+        shared = Schema(_joint(field, schema[key], first_name, name) for key, field in shared.items())
+    return shared
+
+
+def _joint(ours: Field, theirs: Field, our_name: str, their_name: str) -> Field:
+    if (ours.shape, ours.window, ours.is_numeric) != (theirs.shape, theirs.window, theirs.is_numeric):
+        remedy = "`resize`" if ours.is_picture else "`pad_dims`, `slice`"
+        raise UsageError(
+            f"{ours.key!r} is {ours.describe()} in {our_name!r}, but {theirs.describe()} in {their_name!r}. "
+            f"Make them agree with {remedy} or `drop`."
+        )
+    return ours.replace(dtype=np.result_type(ours.dtype, theirs.dtype).name) if ours.is_numeric else ours

@@ -1,0 +1,198 @@
+"""The loader: batches in an order that depends on the seed alone, read ahead by threads."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from refold.data.dataset import Dataset
+from refold.data.errors import UsageError, listing
+from refold.data.workers import usable_cores
+from refold.loader.batch import Batch
+from refold.loader.feed import Feed
+from refold.loader.order import Draws, Order, Shuffle, share_out
+from refold.recipe.mixture import Mixture
+from refold.recipe.recipe import Recipe
+
+if TYPE_CHECKING:
+    from refold.loader.samples import Samples
+
+STATE_VERSION = 1
+_PIECES_AHEAD_PER_WORKER = 4
+
+
+class _Round(NamedTuple):
+    """Batches that are filled together."""
+
+    batches: deque[Batch]
+    draws: Draws
+    futures: Sequence[Future[None]]
+
+
+class Loader:
+    """One pass for each iteration, one sample for each frame, as dicts of numpy arrays and lists of strings.
+
+    `shuffle` is True (a full permutation), False, or "block": runs of 16 neighbouring frames, which share their
+    decoding, mixed in a buffer of `buffer_bytes`. Each of `world_size` ranks gets as many samples as the others.
+    `workers` are threads, by default one for each core, and never change what is yielded. Without `training`,
+    random steps are in evaluation mode.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | Mixture,
+        recipe: Recipe | None = None,
+        batch_size: int = 1,
+        seed: int = 0,
+        workers: int | None = None,
+        *,
+        shuffle: Shuffle = True,
+        drop_last: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        training: bool = True,
+        buffer_bytes: int = 512 << 20,
+    ) -> None:
+        if shuffle not in (True, False, "block"):
+            raise UsageError(f"`shuffle` is {shuffle!r}. Choose True, False or 'block'.")
+        least = {"batch_size": (batch_size, 1), "seed": (seed, 0), "workers": (workers or 0, 0), "rank": (rank, 0)}
+        least |= {"world_size": (world_size, rank + 1), "buffer_bytes": (buffer_bytes, 1)}
+        for name, (value, low) in least.items():
+            if not isinstance(value, int | np.integer) or value < low:
+                raise UsageError(f"`{name}` is {value!r}. Choose a whole number of {low} or more.")
+        self._feed = Feed(dataset, recipe or Recipe(), int(seed), training)
+        self._positional = (dataset, self._feed.recipe, batch_size, seed, workers)
+        self._named = {"shuffle": shuffle, "drop_last": drop_last, "rank": rank, "world_size": world_size}
+        self._named |= {"training": training, "buffer_bytes": buffer_bytes}
+        self._batch_size = int(batch_size)
+        self._workers = usable_cores() if workers is None else workers
+        sizes = [len(source) for source in self._feed.sources]
+        counts = sizes
+        if isinstance(dataset, Mixture):
+            counts = share_out(dataset.draws or sum(sizes), [source.weight for source in dataset.sources.values()])
+            if starved := [name for name, count in zip(dataset.sources, counts, strict=True) if not count]:
+                raise UsageError(f"{listing(starved)} would get no sample in a pass. Raise its weight, or `draws`.")
+        # Half of the buffer is being filled while the other half is handed out.
+        batch_bytes = batch_size * sum(field.nominal_bytes for field in self._feed.schema.values())
+        self._batches_per_round = max(1, buffer_bytes // 2 // max(1, batch_bytes)) if shuffle == "block" else 1
+        round_size = int(self._batches_per_round * batch_size)
+        self._order = Order(sizes, counts, shuffle, int(seed), int(rank), int(world_size), round_size)
+        self._length = (self._order.per_rank + (0 if drop_last else self._batch_size - 1)) // self._batch_size
+        if not self._length:
+            raise UsageError(f"{sum(counts)} samples make no batch for each rank. Lower `batch_size` or `world_size`.")
+        self._epoch = self._yielded = 0
+        self._is_under_way = False
+        self._feed.close()
+
+    @property
+    def recipe(self) -> Recipe:
+        """The recipe with all that a robot needs. Save it beside the checkpoint."""
+        return self._feed.recipe
+
+    def __len__(self) -> int:
+        """The number of batches in a pass."""
+        return self._length
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._positional, self._named, self.state_dict())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next iteration this pass, from its start."""
+        self._epoch, self._yielded, self._is_under_way = int(epoch), 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON. It is the same on every rank, and holds for any number of workers."""
+        return {"version": STATE_VERSION, "epoch": self._epoch, "batches": self._yielded, "order": self._settings()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration the rest of the pass that `state` was taken in."""
+        if not isinstance(state, Mapping) or state.get("version") != STATE_VERSION:
+            raise UsageError("this is not a loader's state, or it needs a newer refold.")
+        for name, value in self._settings().items():
+            if (saved := state.get("order", {}).get(name)) != value:
+                raise UsageError(
+                    f"the state was saved with {name} {saved!r}, and this loader has {value!r}, so its batches are "
+                    "others. Use the same, or start at a pass with `set_epoch`."
+                )
+        epoch, yielded = state.get("epoch"), state.get("batches")
+        if not (isinstance(epoch, int) and isinstance(yielded, int) and epoch >= 0 and 0 <= yielded <= self._length):
+            raise UsageError("the state's position is damaged. Start at a pass with `set_epoch`.")
+        self._epoch, self._yielded, self._is_under_way = epoch, yielded, False
+
+    def _settings(self) -> dict[str, Any]:
+        order = self._order
+        settings = {"seed": order.seed, "shuffle": order.shuffle, "batch_size": self._batch_size}
+        settings |= {"world_size": order.world_size, "batches_per_buffer": self._batches_per_round}
+        return {**settings, "frames": list(order.sizes), "draws": list(order.counts)}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        # A pass that was left early is over, too.
+        if self._is_under_way:
+            self.set_epoch(self._epoch + 1)
+        self._is_under_way = True
+        return self._pass(self._epoch, self._yielded)
+
+    def _pass(self, epoch: int, first: int) -> Iterator[dict[str, Any]]:
+        with contextlib.closing(self._batches(epoch, range(first, self._length))) as batches:
+            for number, batch in enumerate(batches, first + 1):
+                self._epoch, self._yielded = epoch, number
+                yield batch
+        self.set_epoch(epoch + 1)
+
+    def _batches(self, epoch: int, numbers: Sequence[int]) -> Generator[dict[str, Any], None, None]:
+        """These batches of a pass, in ascending order. It leaves the loader's position alone."""
+        pool = ThreadPoolExecutor(max(1, self._workers), thread_name_prefix="refold")
+        ahead: deque[_Round] = deque()
+        try:
+            for _, own in groupby(numbers, lambda number: number // self._batches_per_round):
+                ahead.append(self._start(pool, epoch, list(own)))
+                # The first is handed out only once those behind it can keep every worker busy.
+                while sum(len(later.futures) for later in list(ahead)[1:]) >= self._pieces_ahead():
+                    yield from self._hand_out(ahead.popleft())
+            while ahead:
+                yield from self._hand_out(ahead.popleft())
+        finally:
+            pool.shutdown(cancel_futures=True)
+            self._feed.close()
+
+    def _pieces_ahead(self) -> int:
+        return 1 if self._batches_per_round > 1 else max(1, self._workers * _PIECES_AHEAD_PER_WORKER)
+
+    def _start(self, pool: ThreadPoolExecutor, epoch: int, numbers: Sequence[int]) -> _Round:
+        size, end = self._batch_size, self._order.per_rank
+        positions = [np.arange(number * size, min(end, (number + 1) * size)) for number in numbers]
+        draws = self._order.at(np.concatenate(positions), epoch)
+        batches = [Batch(self._feed.schema, len(own)) for own in positions]
+        futures = [pool.submit(self._feed.fill, batches, size, draws, piece) for piece in self._feed.pieces(draws)]
+        return _Round(deque(batches), draws, futures)
+
+    def _hand_out(self, round_: _Round) -> Iterator[dict[str, Any]]:
+        for future in round_.futures:
+            future.result()
+        positions = np.arange(len(round_.draws.frame))
+        for start in positions[:: self._batch_size]:
+            yield self._feed.finish(round_.batches.popleft(), round_.draws, positions[start : start + self._batch_size])
+
+    def samples(self) -> Samples:
+        """The same samples as a map-style dataset, for PyTorch's DataLoader or any sampler of your own."""
+        from refold.loader.samples import Samples
+
+        return Samples(self)
+
+    def torch_iterable(self) -> Any:
+        """The same batches as an IterableDataset, for `DataLoader(it, batch_size=None, num_workers=N)`."""
+        from refold.loader.torch import Batches
+
+        return Batches(self)
+
+
+def _rebuilt(positional: Sequence[Any], named: Mapping[str, Any], state: Mapping[str, Any]) -> Loader:
+    loader = Loader(*positional, **named)
+    loader.load_state_dict(state)
+    return loader

@@ -1,0 +1,73 @@
+"""Which of a recipe's first steps a dataset has been through already, according to its `refold.json`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from refold.data.dataset import Dataset
+from refold.data.errors import RefoldError, UsageError, listing, warn
+from refold.data.schema import Schema
+from refold.recipe.steps import Fit, Listed
+from refold.transforms.base import FittedTransform
+
+
+class Baked(NamedTuple):
+    steps: int = 0
+    """How many of the recipe's steps."""
+    input: Schema | None = None
+    """The schema that the first of them met."""
+    states: Mapping[str, Mapping[str, Any]] = {}
+    """As `Fit.states`: for those steps, and for any later ones that the rewrite's recipe shares."""
+
+
+class _Applied(NamedTuple):
+    step: Listed
+    state: Mapping[str, Any] | None
+
+
+Parse = Callable[[Mapping[str, Any]], tuple[Sequence[Listed], Fit | None]]
+
+
+def find_baked(steps: Sequence[Listed], dataset: Dataset, parse: Parse) -> Baked:
+    """The longest run of first steps that equals what was applied, from the start of some rewrite on."""
+    best, extra = Baked(), list[Listed]()
+    applied: list[_Applied] = []
+    for entry in reversed(dataset.history):
+        if "undid" in entry:
+            break
+        try:
+            listed, fit = parse(entry["recipe"])
+        except RefoldError as error:
+            warn(f"an earlier rewrite of {dataset.reader.name} cannot be compared with this recipe: {error}")
+            break
+        states = fit.states if fit else {}
+        applied = [*(_Applied(step, states.get(step.chain)) for step in listed[: entry["applied"]]), *applied]
+        pairs = list(zip(steps, applied, strict=False))
+        differs = (
+            i for i, (ours, (theirs, _)) in enumerate(pairs) if ours.transform.identity() != theirs.transform.identity()
+        )
+        count = next(differs, len(pairs))
+        shared = {step.chain: states[step.chain] for step in steps if step.chain in states}
+        is_same_recipe = bool(shared) and count == len(applied)
+        if is_same_recipe or (count > best.steps and any(step.section != "fields" for step in steps[:count])):
+            shared.update((ours.chain, state) for ours, (_, state) in pairs[:count] if state)
+            best = Baked(count, Schema.from_dict(entry["source"]["schema"]), shared)
+            extra = [step for step, _ in applied[count:] if step.transform.step_name != "encode"]
+    if extra:
+        others = listing(step.label for step in extra)
+        told = f"{dataset.reader.name} was rewritten with the first steps of this recipe, and then {others}"
+        if any(isinstance(step.transform, FittedTransform) for step in extra):
+            raise UsageError(f"{told}, which this recipe would not undo. Use the rewrite's recipe, or its source.")
+        warn(f"{told}. A robot that runs this recipe will not get those.")
+    return best
+
+
+def check_states(steps: Sequence[Listed], baked: Baked, fit: Fit) -> None:
+    for step in steps[: baked.steps]:
+        if step.chain in baked.states and fit.states.get(step.chain) != baked.states[step.chain]:
+            raise UsageError(
+                "the dataset has been through this step with other fitted state, so `invert` would be wrong. "
+                "Use the fitted recipe of the rewrite, or fit this one to the rewritten dataset.",
+                step=step.label,
+            )

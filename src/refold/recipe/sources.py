@@ -1,0 +1,66 @@
+"""Fit and plan a recipe for what training reads: one dataset, or each source of a mixture."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from refold.data.dataset import Dataset
+from refold.data.errors import UsageError
+from refold.data.fingerprint import fingerprint
+from refold.data.schema import Schema
+from refold.recipe.baked import Baked, Parse, check_states, find_baked
+from refold.recipe.fit import fit_steps, robot_input, stored_state
+from refold.recipe.mixture import Mixture, Source
+from refold.recipe.passes import Passes
+from refold.recipe.plan import Plan, make_plan
+from refold.recipe.steps import Fit, Listed
+
+
+def sources_of(data: Dataset | Mixture) -> Mapping[str, Source]:
+    if isinstance(data, Mixture):
+        return data.sources
+    if not isinstance(data, Dataset):
+        raise UsageError(f"expected a dataset from `refold.open`, or a Mixture, but got {type(data).__name__}.")
+    return {data.reader.name: Source(data, 1)}
+
+
+class Route(NamedTuple):
+    """All steps from one source to the model, and how many of them its data has been through."""
+
+    source: Source
+    steps: Sequence[Listed]
+    baked: Baked
+
+    @classmethod
+    def of(cls, source: Source, steps: Sequence[Listed], parse: Parse) -> Route:
+        whole = [*source.steps, *steps]
+        return cls(source, whole, find_baked(whole, source.dataset, parse))
+
+    @property
+    def prepared(self) -> str | None:
+        own = [step.transform.identity() for step in self.source.steps if step.chain]
+        return fingerprint(own) if own else None
+
+    def fit(self, passes: Passes | None) -> Fit:
+        """Without `passes` nothing is learnt, so all state must come from the rewrite."""
+        done, baked = self.steps[: self.baked.steps], self.baked
+        if passes is None:
+            fit = Fit(Schema(), baked.states)
+            fit = fit._replace(schema=robot_input(self.plan(fit._replace(prepared=self.prepared))))
+        else:
+            fit = fit_steps(self.steps[len(done) :], passes)
+        states = {**{step.chain: baked.states[step.chain] for step in done if step.chain in baked.states}, **fit.states}
+        schema = fit.schema
+        if baked.input is not None and any(step.section == "transforms" for step in done):
+            repairs = [step for step in done if step.section != "transforms"]
+            schema = make_plan(repairs, baked.input, partial(stored_state, Fit(schema, states))).schema.portable()
+        stand_ins = {key: value for key, value in self.source.stand_ins.items() if key in schema}
+        return fit._replace(schema=schema, states=states, prepared=self.prepared, stand_ins=stand_ins)
+
+    def plan(self, fit: Fit) -> Plan:
+        if fit.states and fit.prepared != self.prepared:
+            raise UsageError("the recipe was fitted with other `prepare` steps for this source. Fit it again.")
+        check_states(self.steps, self.baked, fit)
+        return make_plan(self.steps[self.baked.steps :], self.source.dataset.schema, partial(stored_state, fit))
