@@ -48,6 +48,8 @@ class Reconciled:
             self.conflicts[key] = Conflict(f"it is missing from {listing(lacking)}")
             return first
         described = self._each([field.describe() for field in fields])
+        if not first.is_picture:  # An encoding of numbers is there to keep them exact.
+            first = first.replace(encoding=next((field.encoding for field in fields if field.encoding), None))
         dtypes = {field.dtype for field in fields}
         if len(dtypes) > 1 and not first.is_picture and len({dtype.rstrip("0123456789") for dtype in dtypes}) == 1:
             first = first.replace(dtype=np.result_type(*dtypes).name)

@@ -38,7 +38,7 @@ def to_lerobot(output: Output, is_v3: bool) -> Conversion:
         elif reason := _objection(field, conversion, is_v3):
             conversion.lose(field, reason)
         else:
-            stored = _stored(field, conversion)
+            stored = _stored(field, conversion, is_v3)
             conversion.keep(field, stored.replace(key=key if origin else _name(stored, conversion)))
     if not conversion.keys:
         raise UsageError("no field is left that LeRobot could hold. Keep one.")
@@ -91,8 +91,13 @@ def _is_untouched(field: Field, conversion: Conversion) -> bool:
     return field.key not in conversion.output.computed
 
 
-def _stored(field: Field, conversion: Conversion) -> Field:
+def _stored(field: Field, conversion: Conversion, is_v3: bool) -> Field:
     encoding = _video_codec(field, conversion) or _image_format(field)
+    if not is_v3 and is_distance(field) and encoding not in (None, *EMBEDDED_FORMATS):
+        if field.encoding_chosen:
+            raise UsageError(f"depth video came with v3.0. Leave {field.key!r} out of `encode`, or use --to lerobot.")
+        conversion.notes.append(f"v2.1 has no depth video, so {field.key!r} becomes images of the same values.")
+        encoding = "png"
     if encoding != field.encoding:
         field = field.replace(encoding=encoding, quality=None, keyframe_interval=None)
     if is_distance(field) and is_video(field) and not field.unit:

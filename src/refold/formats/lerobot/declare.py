@@ -94,10 +94,10 @@ def _feature(field: Field, fps: float, is_copied: bool) -> Json:
     return {**feature, "dtype": "video", "info": info}
 
 
-def carry_modality(modality: Mapping[str, Any], schema: Schema) -> tuple[Json, list[str]]:
+def carry_modality(modality: Mapping[str, Any], source: Schema, schema: Schema) -> tuple[Json, list[str]]:
     """The file for these fields, and the entries that it no longer has."""
-    by_old_key = {notes_of(field).get("key"): field for field in reversed(list(schema.values()))}
-    by_old_key.update((key, field) for key, field in schema.items() if by_old_key.get(key) is None or _kept_key(field))
+    features = {notes_of(field).get("key"): notes_of(field).get("feature", {}) for field in source.values()}
+    renamed = {notes_of(field).get("key"): field for field in schema.values()}
     carried: Json = {}
     gone = []
     for section, entries in modality.items():
@@ -109,8 +109,9 @@ def carry_modality(modality: Mapping[str, Any], schema: Schema) -> tuple[Json, l
             entry = dict(entry or {})
             usual = _WHOLE_VECTORS.get(section) or (name if section == "video" else f"annotation.{name}")
             old = entry.get("original_key") or usual
-            field = by_old_key.get(old)
-            span = _span(entry, field) if field and section in _WHOLE_VECTORS else {}
+            field = schema.get(old)
+            field = field if field and notes_of(field).get("key", old) == old else renamed.get(old)
+            span = _span(entry, features.get(old, {}), field) if field and section in _WHOLE_VECTORS else {}
             if field is None or span is None:
                 gone.append(f"{section}.{name}")
             else:
@@ -118,17 +119,11 @@ def carry_modality(modality: Mapping[str, Any], schema: Schema) -> tuple[Json, l
     return carried, gone
 
 
-def _kept_key(field: Field) -> bool:
-    return notes_of(field).get("key") == field.key
-
-
-def _span(entry: Json, field: Field) -> Json | None:
+def _span(entry: Json, was: Json, field: Field) -> Json | None:
     """Where the entry's dimensions are now. If they may have moved, only their names can tell."""
-    was = notes_of(field).get("feature", {})
     old_names, names = flat_names(was.get("names")), field.names or ()
-    if list(was.get("shape") or (1,)) == list(field.shape or (1,)) and sorted(names) != sorted(old_names):
-        return {}
-    if names == old_names and list(was.get("shape") or (1,)) == list(field.shape or (1,)):
+    is_reordered = names != old_names and sorted(names) == sorted(old_names)
+    if list(was.get("shape") or (1,)) == list(field.shape or (1,)) and not is_reordered:
         return {}
     wanted = old_names[entry.get("start") : entry.get("end")]
     starts = [start for start in range(len(names)) if wanted and names[start : start + len(wanted)] == wanted]

@@ -53,6 +53,9 @@ class LeRobotReader(Reader):
         modality = (folder / layout.MODALITY_FILE).read_json() if layout.MODALITY_FILE in self.files else {}
         with reading(folder / layout.INFO_FILE):
             locating.locate_rows(info, entries, self.files, self._rows)
+            for entry in entries:
+                if entry.data not in self.files:
+                    self.locate(entry.data)  # Refuses a path that leads outside.
             self._splits = locating.splits_of(info, entries)
             schema = self._describe(entries)
             self._codes = {

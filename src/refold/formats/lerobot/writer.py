@@ -67,12 +67,10 @@ class LeRobotWriter(Writer):
             if is_video(schema[new])
         }
         self._source: Mapping[str, Any] = output.source.native.get("lerobot", {})
-        self._modality, gone = carry_modality(self._source.get("modality", {}), schema)
+        self._modality, gone = carry_modality(self._source.get("modality", {}), output.source.schema, schema)
         self._side_files, stale = self._choose_side_files()
         self.notes = [*conversion.notes, *(f"{name} is left out, since it describes the source." for name in stale)]
         self.notes += [f"modality.json loses {listing(gone)}, whose fields are gone or changed."] * bool(gone)
-        if self.VERSION is V21 and (deep := [key for key, camera in self.cameras.items() if camera.settings.is_depth]):
-            self.notes.append(f"lerobot 0.3 would load the depth video {listing(deep)} as colours. --images avoids it.")
         splits = output.source.splits
         self._roots = {split: f"{split}/" if len(splits) > 1 else "" for split in splits}
         self.manifest = layout.SPLITS_FILE if len(splits) > 1 else layout.INFO_FILE

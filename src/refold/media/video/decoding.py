@@ -97,8 +97,6 @@ class _Decoder:
                 if self._is_drained or self._ready:
                     raise DataError(f"the video is corrupt: its frame {frame} cannot be decoded. {RESTORE}")
                 self._step(track, last_sample, read_until if is_run else int(track.sample_of[frame]))
-            if self._ready[frame].is_corrupt:
-                raise DataError(f"the video is corrupt: its frame {frame} is damaged. {RESTORE}")
             decoded.append(self._ready[frame])
         self._buffer = memoryview(b"")
         return decoded
@@ -109,8 +107,9 @@ class _Decoder:
             self._context = av.CodecContext.create("libdav1d" if track.codec == "av1" else track.codec, "r")
             self._context.extradata = track.extradata or None
             self._context.thread_count = 1
-            # Otherwise the decoder would paint over damage with what earlier frames showed.
-            self._context.options = {"err_detect": "explode"}
+            # Otherwise the decoder would paint over damage. That of H.264 flags such frames, and told to be
+            # strict, it would refuse to start at the key frame of an open group.
+            self._context.options = {} if track.codec == "h264" else {"err_detect": "explode"}
         else:
             self._context.flush_buffers()
         self._track, self._next_sample, self._is_drained = track, sample, False
@@ -126,7 +125,10 @@ class _Decoder:
             self._next_sample += 1
         self._is_drained = packet is None
         for frame in self._context.decode(packet):
-            if frame.pts is not None and (number := int(track.frame_of[frame.pts])) >= self.shown:
+            number = -1 if frame.pts is None else int(track.frame_of[frame.pts])
+            if frame.is_corrupt:  # Even one that was not asked for, since later frames are built on it.
+                raise DataError(f"the video is corrupt: its frame {number} is damaged. {RESTORE}")
+            if number >= self.shown:
                 self._ready[number] = frame
 
     def _bytes_of(self, track: Track, sample: int, read_until: int) -> Any:

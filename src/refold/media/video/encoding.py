@@ -45,13 +45,16 @@ class Settings(NamedTuple):
         return None
 
     def options(self) -> dict[str, str]:
-        own = {
-            "av1": {"preset": str(AV1_PRESET), "svtav1-params": "lp=1"},
-            "h264": {},
-            # With closed groups, every key frame is a place to cut.
-            "hevc": {"x265-params": f"log-level=none:pools=none:open-gop=0:info=0:lossless={self.is_depth:d}"},
-        }
-        return {"g": str(self.keyframe_interval), "crf": str(self.crf), **own[self.codec]}
+        options = {"g": str(self.keyframe_interval), "crf": str(self.crf)}
+        if self.codec == "av1":
+            options.update({"preset": str(AV1_PRESET), "svtav1-params": "lp=1"})
+        elif self.codec == "hevc":
+            # With closed groups every key frame is a place to cut. With B-frames torchcodec seeks to wrong frames.
+            own = f"log-level=none:pools=none:info=0:open-gop=0:bframes=0:lossless={self.is_depth:d}"
+            # In a picture that is one block wide, x265 gets a few pixels wrong, and others from run to run.
+            block = next((side for side in (64, 32) if side < self.size[1]), 16)
+            options["x265-params"] = f"{own}:ctu={block}"
+        return options
 
 
 def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
