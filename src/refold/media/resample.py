@@ -14,7 +14,8 @@ import numpy as np
 from refold.data.field import Size
 from refold.data.values import Array
 
-Interpolation = Literal["lanczos3", "bicubic", "bilinear", "area", "nearest"]
+Interpolation = Literal["lanczos3", "bicubic", "bilinear", "area", "overlap", "nearest"]
+"""`area` is Pillow's BOX, which takes a pixel whole or not at all. `overlap` is OpenCV's INTER_AREA."""
 
 
 class Filter(NamedTuple):
@@ -22,6 +23,8 @@ class Filter(NamedTuple):
     antialias: bool = True
     truncate: bool = False
     """Cut blended integers towards zero, as a cast does, rather than round them."""
+    precise: bool = False
+    """Keep floats between the pass down and the pass across, where bytes are otherwise rounded and clipped."""
 
 
 class Box(NamedTuple):
@@ -39,6 +42,10 @@ def resample(image: Array, box: Box, size: Size, how: Filter) -> Array:
         rows = _nearest(box.top, box.bottom, size[0], image.shape[0])
         columns = _nearest(box.left, box.right, size[1], image.shape[1])
         return image.take(rows, axis=0).take(columns, axis=1)
+    if how.interpolation == "overlap":
+        return _by_overlap(image, box, size, how)
+    if how.precise and image.dtype == np.uint8:
+        return to_dtype(resample(image.astype(np.float32), box, size, how), image.dtype, truncate=how.truncate)
     native_dtype = image.dtype in (np.float32,) if how.truncate else image.dtype in (np.uint8, np.float32)
     if native_dtype and 1 <= image.shape[2] <= 4:
         resized = _simd_backend()(image, box, size, how)
@@ -51,6 +58,26 @@ def _nearest(start: float, stop: float, count: int, limit: int) -> Array:
     centres = start + (np.arange(count) + 0.5) * ((stop - start) / count)
     # A centre that lies exactly between two pixels takes the later one, whatever rounding did to it.
     return (centres + 1e-7).astype(np.intp).clip(0, limit - 1)
+
+
+def _by_overlap(image: Array, box: Box, size: Size, how: Filter) -> Array:
+    blended = image
+    for start, stop, count in ((box.top, box.bottom, size[0]), (box.left, box.right, size[1])):
+        taps, weights = _overlaps(start, stop, count, len(blended))
+        weights = weights.astype(np.float32 if image.dtype == np.uint8 and not how.truncate else np.float64)
+        rows = sum(blended.take(tap, axis=0) * weight for tap, weight in zip(taps, weights, strict=True))
+        blended = np.swapaxes(rows, 0, 1)
+    return to_dtype(blended, image.dtype, truncate=how.truncate)
+
+
+@functools.lru_cache(maxsize=64)
+def _overlaps(start: float, stop: float, count: int, limit: int) -> tuple[Array, Array]:
+    """The old rows under each new one, and the share of it that each covers."""
+    edges = np.linspace(start, stop, count + 1).clip(0, limit)
+    first, last = np.floor(edges[:-1] + 1e-7), np.ceil(edges[1:] - 1e-7) - 1
+    taps = first + np.arange((last - first).max() + 1)[:, None]
+    shares = np.where(taps <= last, np.minimum(taps + 1, edges[1:]) - np.maximum(taps, edges[:-1]), 0)
+    return np.minimum(taps, last).astype(np.intp), (shares / shares.sum(axis=0))[..., None, None]
 
 
 @functools.cache

@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, PositiveFloat, model_validator
 
-from refold.data.errors import UsageError, listing
-from refold.data.field import Field, Size
+from refold.data.errors import DataError, UsageError, listing
+from refold.data.field import Field, Size, describe_shape
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.media.colour import Jitter, jitter
@@ -77,6 +77,41 @@ class RandomResizedCrop(Resampling):
         height, width = size[0] * math.sqrt(scale / ratio), size[1] * math.sqrt(scale * ratio)
         left, top = across * (size[1] - width), down * (size[0] - height)
         return Warp.placing(size, self.size or size, source=Box(left, top, left + width, top + height))
+
+
+@transform("random_crop")
+class RandomCrop(Geometric):
+    """Cut a rectangle of whole pixels from a random place. In evaluation mode it is the centre.
+
+    The inverse is exact for coordinates, and fills what was cut away with 0.
+
+    Example:
+        random_crop: {fraction: 0.95}
+    """
+
+    size: ImageSize | None = option(None, "[height, width].")
+    fraction: float | None = option(
+        None, "In place of `size`: how much of each side to keep, rounded down.", gt=0, le=1
+    )
+
+    is_random: ClassVar[bool] = True
+
+    @model_validator(mode="after")
+    def _one_way(self) -> RandomCrop:
+        if (self.size is None) == (self.fraction is None):
+            raise ValueError("give either `size` or `fraction`")
+        return self
+
+    def fixed_size(self) -> Size | None:
+        return self.size
+
+    def warp(self, size: Size, rng: np.random.Generator | None) -> Warp:
+        height, width = self.size or (max(1, int(side * (self.fraction or 1))) for side in size)
+        spare = (size[0] - height, size[1] - width)
+        if min(spare) < 0:
+            raise DataError(f"it is {describe_shape(size)}, which is smaller than the crop. Resize or pad it first.")
+        top, left = (room // 2 if rng is None else int(rng.integers(room + 1)) for room in spare)
+        return Warp(size, (height, width), c=-left, f=-top)
 
 
 @transform("random_flip")

@@ -35,6 +35,7 @@ class Binarize(OnDimensions):
     method: Literal["threshold", "settled"] = option("threshold", "How a value is decided.")
     threshold: FiniteFloat = option(0.5, "A value above it gives 1.")
     between: tuple[float, float] = option((0.05, 0.95), "For `settled`: below the first is 0, above the second is 1.")
+    flip: bool = option(False, "Swap 0 and 1 in the result, for a dataset where high means closed.")
 
     @model_validator(mode="after")
     def _options_agree(self) -> Any:
@@ -67,6 +68,7 @@ class Binarize(OnDimensions):
             frames = np.arange(len(vectors)).reshape(-1, *[1] * (vectors.ndim - 1))
             following = np.minimum.accumulate(np.where(settled, frames, len(vectors) - 1)[::-1])[::-1]
             decided = np.take_along_axis(np.where(settled, is_open, vectors), following, axis=0)
+        decided = 1 - decided if self.flip else decided
         return np.where(treated, decided, vectors).astype(field.dtype).reshape(np.shape(values))
 
 

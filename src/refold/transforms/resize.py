@@ -31,14 +31,17 @@ def place(inner: Size, outer: Size, align: Align = "center") -> Box:
 class Resampling(Geometric):
     """The options of steps that change the scale."""
 
-    interpolation: Interpolation = option("lanczos3", "The filter for images.")
+    interpolation: Interpolation = option("lanczos3", "The filter for images. `overlap` is OpenCV's INTER_AREA.")
     antialias: bool = option(True, "Widen the filter when shrinking, so that fine patterns average out.")
+    precise: bool = option(
+        False, "Round bytes once, as TensorFlow does, and not after each axis. Slower, and truer at saturated edges."
+    )
     depth_interpolation: Interpolation = option("nearest", "The filter for depth. Any other blends across edges.")
     depth_rounding: Literal["nearest", "truncate"] = option("nearest", "How blended depth returns to integers.")
 
     def filter_for(self, field: Field) -> Filter:
         if field.kind == "image":
-            return Filter(self.interpolation, self.antialias)
+            return Filter(self.interpolation, self.antialias, precise=self.precise)
         if field.kind == "depth":
             return Filter(self.depth_interpolation, self.antialias, self.depth_rounding == "truncate")
         return NEAREST
@@ -67,16 +70,17 @@ class Resize(Filling, Resampling):
     """
 
     size: ImageSize = option(about="[height, width].")
-    fit: Literal["stretch", "pad", "cover", "contain"] = option(
+    fit: Literal["outside", "stretch", "pad", "cover", "contain"] = option(
         "stretch",
-        "All but `stretch` keep the aspect: `pad` fills the rest, `cover` crops, `contain` does neither.",
+        "All but `stretch` keep the aspect: `pad` fills the rest, `cover` crops. `contain` and `outside` scale "
+        "as those two do, and neither fill nor crop.",
     )
     upscale: bool = option(True, "If false, no side is ever enlarged: such a picture is left alone, or only padded.")
     align: Align = option("center", "Where the picture lies, for `pad` and `cover`.")
     size_rounding: Literal["nearest", "down"] = option("nearest", "For the side that the aspect decides.")
 
     def fixed_size(self) -> Size | None:
-        return self.size if self.fit == "pad" or (self.upscale and self.fit != "contain") else None
+        return self.size if self.fit == "pad" or (self.upscale and self.fit in ("stretch", "cover")) else None
 
     def warp(self, size: Size, rng: np.random.Generator | None) -> Warp:
         scaled = self._scaled(size)
@@ -84,16 +88,17 @@ class Resize(Filling, Resampling):
             if self.fit != "pad":
                 return Warp(size, size)
             scaled = size
-        after = scaled if self.fit == "contain" else self.size
+        after = scaled if self.fit in ("contain", "outside") else self.size
         return Warp.placing(size, after, target=place(scaled, after, self.align))
 
     def _scaled(self, size: Size) -> Size:
         if self.fit == "stretch":
             return self.size
-        choose = min if self.fit == "cover" else max
+        covers = self.fit in ("cover", "outside")
+        choose = min if covers else max
         shrink = choose(size[0] / self.size[0], size[1] / self.size[1])
         nudge = 0.5 if self.size_rounding == "nearest" else 0
-        least = self.size if self.fit == "cover" else (1, 1)
+        least = self.size if covers else (1, 1)
         height, width = (max(low, math.floor(side / shrink + nudge)) for side, low in zip(size, least, strict=True))
         return height, width
 

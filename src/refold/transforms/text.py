@@ -93,6 +93,18 @@ class Replace(_TextTransform):
         return re.sub(pattern, lambda match: self.pairs[match[0]], text)
 
 
+@transform("remove_punctuation")
+class RemovePunctuation(_TextTransform):
+    """Remove all but letters, digits, underscores and white space, in any script. It has no inverse.
+
+    Example:
+        remove_punctuation: {keys: [language_instruction]}
+    """
+
+    def change(self, text: str) -> str:
+        return re.sub(r"[^\w\s]", "", text)
+
+
 @transform("remove_prefix")
 class RemovePrefix(_TextTransform):
     """Remove a label such as `task: ` from the start of text. Text without one is kept. It has no inverse.
