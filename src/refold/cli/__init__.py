@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from refold._version import __version__
-from refold.cli import demo, fit, inspect, invert, mod, run, transforms
+from refold.cli import demo, fit, inspect, invert, mod, presets, run, transforms
 from refold.cli.printing import complain
 from refold.data.errors import DataError, RefoldError, RefoldWarning
 
@@ -23,7 +23,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo.demo, inspect.inspect, run.run, mod.mod, fit.fit, invert.invert, transforms.transforms):
+for command in (
+    demo.demo,
+    inspect.inspect,
+    run.run,
+    mod.mod,
+    fit.fit,
+    invert.invert,
+    transforms.transforms,
+    presets.presets,
+):
     app.command()(command)
 
 

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The dataset.", show_default=False)]
 Dest = Annotated[str, typer.Argument(metavar="DEST", help="The folder to write the dataset into.", show_default=False)]
-RecipeFile = Annotated[str | None, typer.Option("--recipe", metavar="FILE", help="A recipe, in YAML or JSON.")]
+RecipeFile = Annotated[
+    str | None,
+    typer.Option("--recipe", metavar="FILE|PRESET", help="A recipe in YAML or JSON, or a name from `refold presets`."),
+]
 Steps = Annotated[
     list[str] | None,
     typer.Option("-t", "--transform", metavar="STEP", help="A step to add, like 'resize: {size: [256, 256]}'."),

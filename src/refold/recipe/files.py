@@ -10,16 +10,30 @@ import yaml
 
 from refold.data import limits
 from refold.data.errors import UsageError, located
-from refold.data.storage import Location
+from refold.data.storage import FileInfo, Location, PathLike
+from refold.recipe import presets
 
+_PRESET_NAME = re.compile(r"(oxe/)?[\w-]*(\.\d+)?")
 _TOO_LARGE = f"the recipe is past the limit of {limits.RECIPE_BYTES >> 20} MiB, counting expanded aliases."
 _TOO_DEEP = f"the recipe is nested deeper than the limit of {limits.NESTING_DEPTH} levels."
 
 
-def read_recipe(file: Location) -> Any:
+def read_file_or_preset(path: PathLike, tokenizer: PathLike | None = None) -> tuple[Any, object]:
+    """The data, and what to call its origin. A file comes before a preset of its name, but a folder does not."""
+    file = Location.of(path)
     info = file.info()
-    if info is None or file.is_folder():
-        raise UsageError(f"no recipe file at {file}.")
+    if info is not None and not file.is_folder():
+        if tokenizer is not None:
+            raise UsageError("`tokenizer` is for presets. Change it in the file's `tokenize` step.", file=file)
+        return _read(file, info), file
+    if not _PRESET_NAME.fullmatch(str(path)):
+        stem = file.name.partition(".")[0]
+        hint = f" For the preset, write only {stem!r}." if stem in presets.POLICIES else ""
+        raise UsageError(f"no recipe file at {file}.{hint}")
+    return parse_yaml(presets.text(str(path), tokenizer)), f"preset {path}"
+
+
+def _read(file: Location, info: FileInfo) -> Any:
     with located(file=file):
         # Only JSON may be large, since that is how fitted state is saved.
         is_json = file.name.lower().endswith(".json") or (info.size > limits.RECIPE_BYTES and file.read(0, 1) == b"{")

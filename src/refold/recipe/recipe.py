@@ -18,7 +18,7 @@ from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
 from refold.data.storage import Location, PathLike
 from refold.recipe.apply import Server
-from refold.recipe.files import read_recipe
+from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in, stored_state
 from refold.recipe.invert import invert_outputs
 from refold.recipe.mixture import Mixture
@@ -59,11 +59,10 @@ class Recipe:
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
     @classmethod
-    def load(cls, path: PathLike) -> Recipe:
-        """Read a YAML or JSON file."""
-        file = Location.of(path)
-        data = read_recipe(file)
-        with located(file=file):
+    def load(cls, path: PathLike, *, tokenizer: PathLike | None = None) -> Recipe:
+        """Read a YAML or JSON file, or a preset by its name. `tokenizer` takes the place of a preset's own."""
+        data, origin = read_file_or_preset(path, tokenizer)
+        with located(file=origin):
             if data is None:
                 raise UsageError("the recipe is empty. Add steps under `transforms:`.")
             return cls.from_dict(data)

@@ -13,6 +13,7 @@ from refold.data.storage import Location
 from refold.formats import opening
 from refold.formats.rlds.folders import DEFAULT_CONFIG_FILE, find_by_name
 from refold.media.codecs import IMAGE_FORMATS, can_hold
+from refold.recipe import presets
 from refold.recipe.recipe import Recipe
 from refold.rewriting.job import Job, fitted_plan, refuse_overlap
 from refold.transforms.base import TRANSFORMS
@@ -144,7 +145,7 @@ def _recipe_for(names: Sequence[str], dataset: Dataset) -> Recipe:
                 steps += MODS[name](schema)
         elif name in TRANSFORMS:
             steps.append(name)
-        elif Location.of(name).exists() or name.lower().endswith((".yaml", ".yml", ".json")):
+        elif name in presets.names() or Location.of(name).exists() or name.lower().endswith((".yaml", ".yml", ".json")):
             own = Recipe.load(name)
             if own.fits and len(names) > 1:
                 raise UsageError(f"{name} is fitted, and its state would not hold beside other mods. Run it alone.")

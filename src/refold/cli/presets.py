@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from refold.cli.printing import say, say_table
+from refold.data.errors import UsageError
+
+
+def presets(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="The preset to print, or oxe to list those.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A model, folder or tokenizer.json in place of the preset's.")
+    ] = None,
+) -> None:
+    """List the presets, or print one as a recipe file to edit."""
+    from refold.recipe.presets import OPEN_X, POLICIES, open_x, summary, text
+
+    if name not in (None, "oxe", OPEN_X):
+        say(text(str(name), tokenizer).removesuffix("\n"))
+    elif tokenizer is not None:
+        raise UsageError("--tokenizer goes with a policy's preset, as in: refold presets pi0 --tokenizer NAME")
+    elif name:
+        say_table((OPEN_X + dataset, repair.summary) for dataset, repair in sorted(open_x.DATASETS.items()))
+    else:
+        family = ("oxe/DATASET", "Open X-Embodiment as 256x256 JPEG, repaired. `refold presets oxe` lists them.")
+        say_table([*((policy, summary(policy)) for policy in POLICIES), family])
+        say("\nUse one with --recipe NAME. For a copy to edit, run: refold presets NAME > recipe.yaml")

@@ -1,0 +1,47 @@
+# OpenVLA: one 224x224 image, a question as the prompt, and one token for each dimension of the action.
+#
+# It reproduces the pipeline of OpenVLA's fine-tuning script, and what its evaluation does to match it.
+# It leaves to the model's code: scaling the pixels for the two vision backbones, and joining the prompt, the
+# action's ids and the stop token into one sequence, with the loss on the last two.
+# It differs in that brightness is a factor, where TensorFlow adds an offset, and hue turns in YIQ and not in HSV.
+
+prepare:
+  # OpenVLA's gripper is the last dimension, with 1 for open and 0 for closed. Take the line that your data needs.
+  # - binarize: {keys: [action], dims: [-1], method: settled}           # Bridge: between 0 and 1 while it moves
+  # - binarize: {keys: [action], dims: [-1], threshold: 0, flip: true}  # LIBERO: -1 for open, 1 for closed
+
+transforms:
+  # YOUR KEYS. Each name takes the first of its candidates that the dataset has. All other fields are dropped.
+  - choose:
+      cameras:
+        # The third-person view. The last candidate is the only camera that is not on the wrist.
+        image: [observation/image, observation/image_0, "*/rgb_static", "*/agentview*", "*/exterior_image_1_left", "!*wrist*"]
+      keys:
+        action: [action]
+        task: [language_instruction, task, observation/natural_language_instruction]
+
+  # Without `precise`, resizing is faster, and a few pixels at saturated edges differ from TensorFlow's.
+  - resize: {size: [224, 224], interpolation: lanczos3, precise: true}
+  # The gripper is not scaled, so it must lie within -1 and 1. For a robot without one, remove `skip`.
+  - normalize:
+      keys: [action]
+      skip: [-1]
+      method: quantile
+      epsilon: 1e-8
+      invert_epsilon: false
+      clip: true
+      constant: zero_unused
+
+  # On the robot this crop is the centre. Remove both steps for a checkpoint that was trained without augmentation.
+  - random_resized_crop: {scale: 0.9, interpolation: bilinear}
+  - color_jitter: {brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0.05}
+
+  - lowercase: {keys: [task]}
+  - template: {keys: [task], text: "In: What action should the robot take to {}?\nOut:"}
+  - tokenize:
+      keys: [task]
+      tokenizer: openvla/openvla-7b
+      suffix: [29871]  # Llama's word boundary, which comes before the action in training.
+      padding_side: right
+  # 256 edges make 255 bins. They take the last ids of Llama's 32000, counting down.
+  - discretize: {keys: [action], range: [-1, 1], bins: 255, above: token, first_id: 31999, descending: true}

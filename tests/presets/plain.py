@@ -1,0 +1,231 @@
+"""Each policy's formulas, written out with numpy and Pillow alone.
+
+An episode is a dict of `images` (by the model's name), `state`, `action` and `task`, frames first. A policy is
+made from all the episodes, gives the `sample` of one frame, and turns an output back into `commands`.
+"""
+
+import re
+
+import numpy as np
+from PIL import Image
+
+
+def chunk(values, t, steps):
+    wanted = np.arange(t, t + steps)
+    return values[np.minimum(wanted, len(values) - 1)], wanted < len(values)
+
+
+def widen(vectors, width):
+    return np.concatenate([vectors, np.zeros((*vectors.shape[:-1], width - vectors.shape[-1]))], axis=-1)
+
+
+def fill(ids, length):
+    ids = ids[:length]
+    return np.array(ids + [0] * (length - len(ids))), np.arange(length) < len(ids)
+
+
+def pooled(episodes, key):
+    return np.concatenate([episode[key] for episode in episodes]).astype(np.float64)
+
+
+def lanczos(image, side):
+    """In floats, and rounded once, as TensorFlow does it."""
+    planes = [Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1)]
+    return np.rint(np.dstack([plane.resize((side, side), Image.LANCZOS) for plane in planes]).clip(0, 255))
+
+
+def sampled(image, rows, columns):
+    """Bilinear values at these positions, where the first pixel's centre is 0."""
+    result = image.astype(np.float64)
+    for positions in (rows, columns):
+        positions = positions.clip(0, len(result) - 1)
+        low = np.floor(positions).astype(int)
+        share = (positions - low)[:, None, None]
+        result = (result[low] * (1 - share) + result[np.minimum(low + 1, len(result) - 1)] * share).swapaxes(0, 1)
+    return result
+
+
+def centre(image, area):
+    margin, last = (1 - area**0.5) / 2, len(image) - 1
+    positions = np.linspace(margin * last, (1 - margin) * last, len(image))
+    return sampled(image, positions, positions)
+
+
+def scaled_to_fit(image, side):
+    shrink = max(image.shape[0] / side, image.shape[1] / side)
+    return int(image.shape[0] / shrink), int(image.shape[1] / shrink)
+
+
+def black_bars(image, side=224):
+    height, width = scaled_to_fit(image, side)
+    canvas = Image.new("RGB", (side, side))
+    resized = Image.fromarray(image).resize((width, height), Image.BILINEAR)
+    canvas.paste(resized, ((side - width) // 2, (side - height) // 2))
+    return np.asarray(canvas)
+
+
+def short_side(image, side=256):
+    """Each new pixel is the mean over its footprint, taken from a running sum."""
+    scale, result = side / min(image.shape[:2]), image.astype(np.float64)
+    for old in image.shape[:2]:
+        edges = np.linspace(0, old, round(old * scale) + 1)
+        whole = np.minimum(edges.astype(int), old - 1)
+        below = (np.cumsum(result, axis=0) - result)[whole] + result[whole] * (edges - whole)[:, None, None]
+        result = (np.diff(below, axis=0) / edges[1]).swapaxes(0, 1)
+    return np.rint(result)
+
+
+class OpenVLA:
+    edges = np.linspace(-1, 1, 256)
+
+    def __init__(self, episodes, tokenizer):
+        actions, self.tokenizer = pooled(episodes, "action"), tokenizer
+        self.low, self.high = np.quantile(actions, [0.01, 0.99], axis=0)
+        self.unused = actions.min(axis=0) == actions.max(axis=0)
+        self.arm = np.arange(actions.shape[1]) < actions.shape[1] - 1
+
+    def sample(self, episode, t):
+        action = episode["action"][t]
+        scaled = np.clip(2 * (action - self.low) / (self.high - self.low + 1e-8) - 1, -1, 1)
+        scaled = np.where(self.unused, 0, np.where(self.arm, scaled, action))
+        prompt = f"In: What action should the robot take to {episode['task'][t].lower()}?\nOut:"
+        ids = [*self.tokenizer.encode(prompt).ids, 29871]
+        return {
+            "image": centre(lanczos(episode["images"]["image"][t], 224), 0.9),
+            "action": 32000 - np.digitize(scaled.astype(np.float32).clip(-1, 1), self.edges),
+            "task": np.array(ids),
+            "task_mask": np.ones(len(ids), bool),
+        }
+
+    def commands(self, ids, state):
+        scaled = ((self.edges[:-1] + self.edges[1:]) / 2)[np.clip(32000 - ids - 1, 0, 254)]
+        return np.where(self.arm, (scaled + 1) * (self.high - self.low) / 2 + self.low, scaled)
+
+
+class Pi0:
+    def __init__(self, episodes, tokenizer):
+        chunks = np.concatenate([self.relative(e, t)[0] for e in episodes for t in range(len(e["action"]))])
+        states, self.tokenizer = pooled(episodes, "state"), tokenizer
+        self.mean, self.spread = chunks.mean(axis=0), chunks.std(axis=0) + 1e-6
+        self.state_mean, self.state_spread = states.mean(axis=0), states.std(axis=0) + 1e-6
+
+    def relative(self, episode, t):
+        actions, real = chunk(episode["action"].astype(np.float64), t, 50)
+        actions[:, :-1] -= episode["state"][t, : actions.shape[1] - 1]
+        return actions, real
+
+    def sample(self, episode, t):
+        actions, real = self.relative(episode, t)
+        prompt = episode["task"][t].strip().replace("_", " ").replace("\n", " ")
+        newline = self.tokenizer.encode("\n", add_special_tokens=False).ids
+        ids, is_text = fill(self.tokenizer.encode(prompt).ids + newline, 48)
+        return {
+            **{name: black_bars(frames[t]) / 255 * 2 - 1 for name, frames in episode["images"].items()},
+            "state": widen((episode["state"][t] - self.state_mean) / self.state_spread, 32),
+            "action": widen((actions - self.mean) / self.spread, 32),
+            "action_mask": real,
+            "task": ids,
+            "task_mask": is_text,
+        }
+
+    def commands(self, output, state):
+        actions = output[..., : len(self.mean)] * self.spread + self.mean
+        actions[..., :-1] += state[: len(self.mean) - 1]
+        return actions
+
+
+class Octo:
+    def __init__(self, episodes, tokenizer):
+        actions, self.tokenizer = pooled(episodes, "action"), tokenizer
+        self.mean, self.std = actions.mean(axis=0), actions.std(axis=0)
+        self.arm = np.arange(actions.shape[1]) < actions.shape[1] - 1
+
+    def sample(self, episode, t):
+        last = len(episode["action"]) - 1
+        steps, ahead = np.array([t - 1, t]), np.arange(4)
+        seen = np.maximum(steps, 0)
+        actions = episode["action"][np.minimum(seen[:, None] + ahead, last)]
+        wrist = episode["images"].get("image_wrist")
+        ids = self.tokenizer.encode(episode["task"][t]).ids
+        # T5's end marker outlasts a cut.
+        ends = int(ids[-1] == self.tokenizer.token_to_id("</s>"))
+        ids, is_text = fill(ids if len(ids) <= 16 else ids[: 16 - ends] + ids[len(ids) - ends :], 16)
+        return {
+            "image_primary": np.stack([centre(lanczos(episode["images"]["image_primary"][s], 256), 0.9) for s in seen]),
+            "image_primary_mask": steps >= 0,
+            "image_wrist": np.stack(
+                [np.zeros((128, 128, 3)) if wrist is None else lanczos(wrist[s], 128) for s in seen]
+            ),
+            "image_wrist_mask": (steps >= 0) & (wrist is not None),
+            "action": np.where(self.arm, (actions - self.mean) / (self.std + 1e-8), actions),
+            "action_mask": (steps >= 0)[:, None] & (steps[:, None] + ahead <= last + 1),
+            "task": ids,
+            "task_mask": is_text,
+        }
+
+    def commands(self, output, state):
+        return np.where(self.arm, output * self.std + self.mean, output)
+
+
+def between(values, low, high):
+    still = np.abs(high - low) <= 1e-8 + 1e-5 * np.abs(low)
+    return np.where(still, 0, 2 * (values - low) / np.where(still, 1, high - low) - 1).clip(-1, 1)
+
+
+class Gr00t:
+    def __init__(self, episodes, tokenizer):
+        self.bounds = {key: np.quantile(pooled(episodes, key), [0.01, 0.99], axis=0) for key in ("state", "action")}
+
+    def image(self, image):
+        image = short_side(image)
+        height, width = (int(side * 230 / 256) for side in image.shape[:2])
+        top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+        return short_side(image[top : top + height, left : left + width])
+
+    def sample(self, episode, t):
+        (actions, real), state = chunk(episode["action"], t, 16), episode["state"][t]
+        return {
+            **{name: self.image(frames[t]) for name, frames in episode["images"].items()},
+            "state": widen(between(state, *self.bounds["state"]), 132),
+            "state_dim_mask": np.arange(132) < len(state),
+            "action": widen(between(actions, *self.bounds["action"]), 132),
+            "action_mask": real,
+            "action_dim_mask": np.tile(np.arange(132) < actions.shape[1], (16, 1)),
+            "task": re.sub(r"[^\w\s]", "", episode["task"][t].lower()),
+        }
+
+    def commands(self, output, state):
+        low, high = self.bounds["action"]
+        return (output[..., : len(low)].clip(-1, 1) + 1) / 2 * (high - low) + low
+
+
+class SmolVLA:
+    def __init__(self, episodes, tokenizer):
+        self.tokenizer = tokenizer
+        self.mean = {key: pooled(episodes, key).mean(axis=0) for key in ("state", "action")}
+        self.std = {key: pooled(episodes, key).std(axis=0) for key in ("state", "action")}
+
+    def image(self, image):
+        size = scaled_to_fit(image, 512)
+        rows, columns = ((np.arange(new) + 0.5) * old / new - 0.5 for old, new in zip(image.shape, size, strict=False))
+        padded = np.pad(sampled(image, rows, columns) / 255, [(512 - size[0], 0), (512 - size[1], 0), (0, 0)])
+        return padded.transpose(2, 0, 1) * 2 - 1
+
+    def sample(self, episode, t):
+        actions, real = chunk(episode["action"], t, 50)
+        task = episode["task"][t]
+        ids = self.tokenizer.encode(task if task.endswith("\n") else task + "\n").ids
+        return {
+            **{name: self.image(frames[t]) for name, frames in episode["images"].items()},
+            "observation.state": widen((episode["state"][t] - self.mean["state"]) / (self.std["state"] + 1e-8), 32),
+            "action": widen((actions - self.mean["action"]) / (self.std["action"] + 1e-8), 32),
+            "action_mask": real,
+            "task": np.array(ids + [self.tokenizer.token_to_id("<|im_end|>")] * (48 - len(ids))),
+            "task_mask": np.arange(48) < len(ids),
+        }
+
+    def commands(self, output, state):
+        return output[..., : len(self.mean["action"])] * self.std["action"] + self.mean["action"]
+
+
+POLICIES = {"openvla": OpenVLA, "pi0": Pi0, "octo": Octo, "gr00t": Gr00t, "smolvla": SmolVLA}

@@ -1,0 +1,95 @@
+"""A raw frame gives the same through a rewrite and the loader, through the loader alone, and on the robot.
+
+A made-up tokenizer stands in for each policy's own.
+"""
+
+import numpy as np
+import pytest
+
+import refold
+from refold.formats.lerobot.layout import BOOKKEEPING
+from refold.recipe.presets import POLICIES
+from tests.presets.stand_ins import load, recordings
+from tests.support import psnr
+
+# JPEG at quality 95, and AV1 as LeRobot sets it up, over the whole picture.
+LEAST_DECIBELS = {"jpeg": 35, "video": 30}
+
+
+def samples_of(dataset, recipe, count=None, **options):
+    loader = refold.Loader(dataset, recipe, batch_size=1, **{"shuffle": False, "training": False, **options})
+    found = []
+    for batch in loader:
+        found.append({key: values[0] for key, values in batch.items() if key not in BOOKKEEPING})
+        if len(found) == count:
+            break
+    return found, loader.recipe
+
+
+def served(dataset, recipe, count=None):
+    stream, found = recipe.stream(), []
+    for episode in dataset:
+        stream.reset()
+        for t in range(len(episode)):
+            found.append(stream.apply({key: value for key, value in episode.frame(t).items() if key != "action"}))
+            if len(found) == count:
+                return found
+    return found
+
+
+def assert_three_ways_agree(name, tokenizer, dataset, folder, codec=None, count=None):
+    recipe = load(name, tokenizer).fit(dataset)
+    schema = recipe.plan(dataset.schema).schema
+    alone, _ = samples_of(dataset, recipe, count)
+
+    # The rewrite fits for itself, and the loader finds that state beside the data.
+    refold.rewrite(dataset, folder / "stored", load(name, tokenizer))
+    stored = refold.open(folder / "stored")
+    own_state = load(name, tokenizer) if name in ("openvla", "octo", "smolvla") else recipe
+    rewritten, from_loader = samples_of(stored, own_state, count)
+    assert from_loader.statistics().keys() == recipe.statistics().keys()
+
+    from_loader.save(folder / "fitted.json")
+    robot = refold.Recipe.load(folder / "fitted.json")
+    for expected, again, (inputs, trace) in zip(alone, rewritten, served(dataset, robot, count), strict=True):
+        assert expected.keys() == again.keys() == schema.keys()
+        assert inputs.keys() == {key for key in schema if not key.startswith("action")}
+        for key, field in schema.items():
+            if key in inputs:
+                np.testing.assert_array_equal(inputs[key], expected[key], err_msg=key, strict=field.is_numeric)
+            if codec and field.kind == "image" and not np.array_equal(again[key], expected[key]):
+                scale = 1.0 if field.dtype == "uint8" else 127.5
+                assert psnr(again[key] * scale, expected[key] * scale) > LEAST_DECIBELS[codec], key
+            else:
+                np.testing.assert_array_equal(again[key], expected[key], err_msg=key, strict=field.is_numeric)
+        assert (
+            robot.invert({"action": expected["action"]}, trace)["action"].shape[-1:] == dataset.schema["action"].shape
+        )
+    return recipe, stored
+
+
+@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("to", ["rlds", "lerobot"])
+def test_with_lossless_images_everything_is_equal(name, to, tokenizer, tmp_path):
+    cameras = [(60, 80), (45, 35)][: 2 if to == "rlds" else 1]
+    refold.rewrite(
+        recordings(cameras), tmp_path / "raw", to=to, **({"fps": 10, "images": True} if to == "lerobot" else {})
+    )
+    dataset = refold.open(tmp_path / "raw")
+    recipe, stored = assert_three_ways_agree(name, tokenizer, dataset, tmp_path)
+    augmented = [samples_of(each, recipe, 3, shuffle=True, training=True, seed=5)[0] for each in (dataset, stored)]
+    np.testing.assert_equal(*augmented)
+
+
+@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize(
+    ("folder", "split", "codec"),
+    [
+        ("rlds/bridge_dataset", "train[:2]", "jpeg"),
+        ("rlds-schemas/libero_10_no_noops", "train", "jpeg"),
+        ("lerobot/synth_multicam_depth_v30", "train", "video"),
+    ],
+)
+def test_on_the_samples(name, folder, split, codec, samples, tokenizer, tmp_path):
+    dataset = refold.open(samples / "data" / folder, split=split)
+    assert_three_ways_agree(name, tokenizer, dataset, tmp_path, codec, count=13)
