@@ -116,7 +116,8 @@ def _hub_file(model: str, name: str) -> Location | None:
         cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
         raise UsageError(
             f"{model!r} is no file or folder, and Hugging Face did not give its {name} ({cause}) "
-            "Check the name and the network. A gated model needs `hf auth login`."
+            "Check the name and the network. A gated model needs its licence accepted and `hf auth login`. "
+            "To use another, set this step's `tokenizer`, or for a preset run: refold presets NAME --tokenizer OTHER"
         ) from error
 
 
