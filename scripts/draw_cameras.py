@@ -19,7 +19,7 @@ GAP, CAPTION, ROW = 16, 30, 240
 
 def scene():
     """A frame, with a box around the ball, and the 3D point that its centre pixel sees."""
-    frame = demo_dataset(1, 0)[0].frame(3)
+    frame = demo_dataset(10, 0)[9].frame(2)
     sample = {name: frame[f"observation/{name}"] for name in ("image", "depth", "intrinsics")}
     rows, columns = np.nonzero((sample["image"] == (214, 69, 65)).all(axis=2))
     sample["boxes"] = np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]], np.float32)

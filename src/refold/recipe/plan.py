@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,9 +74,12 @@ class Step:
 
     def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
         earlier = episode.columns
-        for op in self.ops:
+        for position, op in enumerate(self.ops):
             if on_robot and isinstance(op, Keep):
                 continue
+            if position and isinstance(op, Keep):  # It may read what the step has just written.
+                schema = functools.reduce(lambda schema, op: op.reshape(schema), self.ops[:position], self.before)
+                episode = episode.with_columns(episode.columns, schema)
             result = op.run(episode, self.context)
             if result is None:
                 return None
