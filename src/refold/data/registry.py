@@ -32,7 +32,11 @@ class Registry(Generic[T]):
         self._entries[name] = entry
 
     def __contains__(self, name: str) -> bool:
-        self._load_ours()
+        # Cheapest first, since every command pays for this at its start.
+        if name not in self._entries and self._package and name in _modules_of(self._package):
+            importlib.import_module(f"{self._package}.{name}")
+        if name not in self._entries:
+            self._load_ours()
         if name not in self._entries:
             _load_entry_points()
         return name in self._entries
@@ -53,14 +57,13 @@ class Registry(Generic[T]):
         yield from [name for name in self._entries if name not in known]
 
     def _load_ours(self) -> None:
-        if self._package:
-            _import_modules_of(self._package)
+        for module in _modules_of(self._package) if self._package else ():
+            importlib.import_module(f"{self._package}.{module}")
 
 
 @functools.cache
-def _import_modules_of(package: str) -> None:
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
-        importlib.import_module(module.name)
+def _modules_of(package: str) -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__)]
 
 
 def _origin(entry: object) -> str:
