@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,7 @@ class Batch:
             if not field.is_numeric:
                 target[rows] = given
                 continue
-            for index, cell in zip(np.ndindex(given.shape), given.flat, strict=True):
-                place = (int(rows[index[0]]), *index[1:])
+            for place, cell in zip(product(rows.tolist(), *map(range, given.shape[1:])), given.flat, strict=True):
                 if is_boxed(target):
                     target[place] = None if cell is None else np.array(resolve(cell))
                 elif cell is None:

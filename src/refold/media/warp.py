@@ -66,7 +66,7 @@ class Warp:
         """The factor by which areas grow. It is negative for a mirror image."""
         return self.a * self.e - self.b * self.d
 
-    @property
+    @cached_property
     def is_identity(self) -> bool:
         return self == Warp(self.before, self.before)
 
@@ -102,6 +102,13 @@ class Warp:
         """How many pixels of fill an upright map leaves at the left, right, top and bottom."""
         left, top, right, bottom = (math.floor(side + 0.5) for side in self.reach)
         return left, self.after[1] - right, top, self.after[0] - bottom
+
+    @cached_property
+    def inner(self) -> Warp:
+        """The same map, onto only the part of the new grid that lies inside the margins."""
+        left, right, top, bottom = self.margins
+        size = (self.after[0] - top - bottom, self.after[1] - left - right)
+        return Warp(self.before, size, self.a, self.b, self.c - left, self.d, self.e, self.f - top)
 
     def points(self, points: Array) -> Array:
         """Map (..., 2) points. Further columns, such as a key point's visibility, are kept."""
@@ -139,16 +146,11 @@ def warp_picture(picture: Array | Lazy, warp: Warp, how: Filter, fill: Fill, *, 
         return picture
     if not warp.is_upright:
         return _turn(resolve(picture), warp, how, fill)
-    left, right, top, bottom = warp.margins
-    size = (warp.after[0] - top - bottom, warp.after[1] - left - right)
-    if min(size) <= 0:
+    inner = warp.inner
+    if min(inner.after) <= 0:
         return _pad(resolve(picture)[:0, :0], (0, warp.after[1], 0, warp.after[0]), Fill(value=fill.value))
-    inner = Warp(warp.before, size, warp.a, warp.b, warp.c - left, warp.d, warp.e, warp.f - top)
-    if fuse and isinstance(picture, _Pending):
-        pending = picture.then(inner, how)
-    else:
-        pending = _Pending(resolve(picture), inner, how)
-    if size != warp.after:
+    pending = picture.then(inner, how) if fuse and isinstance(picture, _Pending) else _Pending(picture, inner, how)
+    if inner.after != warp.after:
         return _pad(pending.array(), warp.margins, fill)
     return pending if fuse else pending.array()
 
@@ -156,7 +158,7 @@ def warp_picture(picture: Array | Lazy, warp: Warp, how: Filter, fill: Fill, *, 
 class _Pending(Lazy):
     """A picture with an upright map still to be applied, which fills the whole of its new grid."""
 
-    def __init__(self, source: Array, warp: Warp, how: Filter) -> None:
+    def __init__(self, source: Array | Lazy, warp: Warp, how: Filter) -> None:
         self.source = source
         self.warp = warp
         self.how = how
@@ -169,16 +171,16 @@ class _Pending(Lazy):
         if later.only_moves_pixels:
             return _Pending(self.source, self.warp.then(later), self.how)
         if self.warp.only_moves_pixels or how != self.how:
-            return _Pending(self.array(), later, how)
+            return _Pending(self, later, how)
         # What a crop has discarded must stay out of the later filter's reach.
         seen = self.warp.inverse.reach
         left, top = math.floor(seen.left), math.floor(seen.top)
-        source = self.source[top : math.ceil(seen.bottom), left : math.ceil(seen.right)]
+        source = resolve(self.source)[top : math.ceil(seen.bottom), left : math.ceil(seen.right)]
         uncrop = Warp((source.shape[0], source.shape[1]), self.warp.before, c=left, f=top)
         return _Pending(source, uncrop.then(self.warp).then(later), how)
 
     def compute(self) -> Array:
-        source, warp = self.source, self.warp
+        source, warp = resolve(self.source), self.warp
         if warp.a == 0:
             source = source.swapaxes(0, 1)
             warp = Warp(warp.before[::-1], warp.after, warp.b, 0, warp.c, 0, warp.d, warp.f)
@@ -187,7 +189,8 @@ class _Pending(Lazy):
             moved = source[int(box.top) : int(box.bottom), int(box.left) : int(box.right)]
         else:
             moved = resample(np.atleast_3d(source), box, warp.after, self.how).reshape(self.shape)
-        return moved[:: 1 if warp.e > 0 else -1, :: 1 if warp.a > 0 else -1]
+        result: Array = moved[:: 1 if warp.e > 0 else -1, :: 1 if warp.a > 0 else -1]
+        return result
 
 
 def _pad(picture: Array, margins: tuple[int, int, int, int], fill: Fill) -> Array:

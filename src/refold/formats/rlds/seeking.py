@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from refold.data.column import Column, Reading, as_slice
+from refold.data.column import Column, Reading
 from refold.data.errors import DataError, located
 from refold.data.field import Field
 from refold.data.schema import Schema
@@ -74,16 +74,13 @@ class _Whole(_Seeking):
 
 class _ByFrame(_Seeking):
     def read(self, frames: Frames, reading: Reading) -> Array:
-        run = as_slice(frames)
-        if run is not None:
-            return self._read_run(run.start, run.stop)
+        if not len(frames):
+            return box([])
         return concatenate([self._read_run(start, stop) for start, stop in _runs(frames)], self._sought.field)
 
     def _read_run(self, first: int, stop: int) -> Array:
         sought, count = self._sought, stop - first
         storage, field = sought.leaf.storage, sought.field
-        if not count:
-            return box([])
         kind, _, _, start, step = self._entries[sought.positions[""]]
         begin, end = (
             (first * step, stop * step) if step >= 0 else self._offsets[[first - step - 1, stop - step - 1]].tolist()
@@ -106,5 +103,11 @@ class _ByFrame(_Seeking):
 
 
 def _runs(frames: Frames) -> Iterator[tuple[int, int]]:
-    for run in np.split(frames, np.flatnonzero(np.diff(frames) != 1) + 1):
-        yield int(run[0]), int(run[-1]) + 1
+    first, *rest = frames.tolist()
+    stop = first + 1
+    for frame in rest:
+        if frame != stop:
+            yield first, stop
+            first = frame
+        stop = frame + 1
+    yield first, stop
