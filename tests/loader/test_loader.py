@@ -284,3 +284,17 @@ def test_sources_that_disagree_in_shape_are_refused():
         Loader(Mixture(sources))
     padded = recipe({"pad_dims": {"keys": "action", "width": 8}})
     assert next(iter(Loader(Mixture(sources), padded, 4)))["action"].shape == (4, 8)
+
+
+def test_a_rewrite_that_also_converted_is_loaded_and_inverted_under_the_recipes_keys(cli, tmp_path):
+    source = make_dataset()
+    fitted = recipe({"normalize": "observation/state"}, {"window": {"keys": "observation/state", "history": 1}}).fit(
+        source
+    )
+    refold.rewrite(write_rlds(tmp_path / "in"), tmp_path / "out", fitted, to="lerobot", fps=10, images=True)
+    found, expected = (list(Loader(data, fitted, 4)) for data in (refold.open(tmp_path / "out"), source))
+    np.testing.assert_equal(found, expected)
+    assert cli("invert", tmp_path / "out", tmp_path / "back").status == 0
+    np.testing.assert_allclose(
+        refold.open(tmp_path / "back")[0]["observation/state"], source[0]["observation/state"], atol=1e-5
+    )

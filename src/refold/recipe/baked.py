@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from refold.data.dataset import Dataset
@@ -10,6 +11,7 @@ from refold.data.errors import RefoldError, UsageError, listing, warn
 from refold.data.schema import Schema
 from refold.recipe.steps import Fit, Listed
 from refold.transforms.base import FittedTransform
+from refold.transforms.ops import Move
 
 
 class Baked(NamedTuple):
@@ -61,6 +63,20 @@ def find_baked(steps: Sequence[Listed], dataset: Dataset, parse: Parse) -> Baked
             raise UsageError(f"{told}, which this recipe would not undo. Use the rewrite's recipe, or its source.")
         warn(f"{told}. A robot that runs this recipe will not get those.")
     return best
+
+
+def as_written(written: Schema, dataset: Dataset) -> Move:
+    """Give a dataset the keys that its latest steps left, where a format has since renamed or added some."""
+    moves = []
+    since = list(takewhile(lambda entry: not entry["applied"], reversed(dataset.history)))
+    stored_keys = {key: key for key in written}
+    for entry in dataset.history[-len(since) - 1 :]:
+        stored_keys = {key: entry.get("renamed", {}).get(stored, stored) for key, stored in stored_keys.items()}
+    for key, stored in stored_keys.items():
+        if stored in dataset.schema:
+            field = dataset.schema[stored].replace(key=key, camera=written[key].camera, rows=written[key].rows)
+            moves.append((stored, field))
+    return Move(moves, drop=list(dataset.schema))
 
 
 def check_states(steps: Sequence[Listed], baked: Baked, fit: Fit) -> None:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError
+from refold.data.errors import UsageError, warn
 from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
-from refold.recipe.baked import Baked, Parse, check_states, find_baked
+from refold.recipe.baked import Baked, Parse, as_written, check_states, find_baked
 from refold.recipe.fit import fit_steps, robot_input, stored_state
 from refold.recipe.mixture import Mixture, Source
 from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed
+from refold.transforms.base import Transform
+from refold.transforms.ops import Part
 
 
 def sources_of(data: Dataset | Mixture) -> Mapping[str, Source]:
@@ -50,7 +52,7 @@ class Route(NamedTuple):
             fit = Fit(Schema(), baked.states)
             fit = fit._replace(schema=robot_input(self.plan(fit._replace(prepared=self.prepared))))
         else:
-            fit = fit_steps(self.steps[len(done) :], passes)
+            fit = fit_steps(self._left(baked.states), passes)
         states = {**{step.chain: baked.states[step.chain] for step in done if step.chain in baked.states}, **fit.states}
         schema = fit.schema
         if baked.input is not None and any(step.section == "transforms" for step in done):
@@ -63,4 +65,22 @@ class Route(NamedTuple):
         if fit.states and fit.prepared != self.prepared:
             raise UsageError("the recipe was fitted with other `prepare` steps for this source. Fit it again.")
         check_states(self.steps, self.baked, fit)
-        return make_plan(self.steps[self.baked.steps :], self.source.dataset.schema, partial(stored_state, fit))
+        left = self._left(fit.states)
+        for step in (step for step in left if step.transform.step_name == "split"):
+            warn(f"{step.label}: only `refold run` sets episodes aside. Here, all of the dataset's are used.")
+        return make_plan(left, self.source.dataset.schema, partial(stored_state, fit))
+
+    def _left(self, states: Mapping[str, Mapping[str, Any]]) -> Sequence[Listed]:
+        done, left = self.steps[: self.baked.steps], self.steps[self.baked.steps :]
+        if not done or self.baked.input is None:
+            return left
+        written = make_plan(done, self.baked.input, partial(stored_state, Fit(Schema(), states))).schema
+        return [Listed(_Given(op=as_written(written, self.source.dataset)), "prepare", "the rewrite", ""), *left]
+
+
+class _Given(Transform):
+    step_name: ClassVar[str] = "given"
+    op: Any
+
+    def bind(self, schema: Schema) -> Iterable[Part]:
+        yield self.op

@@ -15,6 +15,7 @@ from refold.data.field import SCRATCH_PREFIX, Field, shape_fits
 from refold.data.schema import Schema
 from refold.data.storage import Location
 from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
+from refold.recipe.baked import as_written
 from refold.recipe.plan import Plan, Step
 from refold.recipe.recipe import Recipe
 from refold.rewriting.job import Job, refuse_overlap
@@ -37,7 +38,12 @@ def plan_inversion(dataset: Dataset, dest: Location, to: str | None, skip_bad: b
     with located(file=dataset.reader.folder / PROVENANCE_FILE):
         forward = Recipe.from_dict(entry["recipe"]).plan_quietly(Schema.from_dict(entry["source"]["schema"]))
     unwinding = _Unwinding(dataset, has_traces=position == len(dataset.history) - 1)
-    for step in reversed(forward.steps[: entry["applied"]]):
+    applied = Plan(forward.input, forward.steps[: entry["applied"]])
+    # The steps know their fields by the first format's keys, so that is the format to go back to.
+    if any("renamed" in later for later in dataset.history[position:]) and applied.steps:
+        unwinding.start_with(as_written(applied.schema, dataset))
+        to = to or entry["source"]["format"]
+    for step in reversed(applied.steps):
         unwinding.undo(step)
     if not unwinding.undone:
         reasons = "; ".join(f"{label}: {what}" for label, what in unwinding.stayed)
@@ -72,6 +78,12 @@ class _Unwinding:
     @functools.cached_property
     def _traces(self) -> StoredTraces:
         return StoredTraces(self._dataset.reader.folder, self._dataset.splits)
+
+    def start_with(self, move: Move) -> None:
+        before, self._schema = self._schema, move.reshape(self._schema)
+        self.steps.append(
+            Step(StepContext("the way back from the conversion"), "prepare", before, self._schema, [move])
+        )
 
     def undo(self, step: Step) -> None:
         before = self._schema

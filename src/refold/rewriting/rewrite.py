@@ -132,7 +132,9 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome]) -> 
         "frames": sum(outcome.frames for outcome in outcomes),
         "bytes_before": sum(task.size for task in job.tasks),
     }
-    history = [*map(dict, job.dataset.history), {**job.record, "source": source}]
+    renamed = {key: stored for key, stored in job.writer.stored_keys().items() if key != stored}
+    entry = {**job.record, "source": source, **({"renamed": renamed} if renamed else {})}
+    history = [*map(dict, job.dataset.history), entry]
     finished = job.writer.finish([outcome.written for outcome in outcomes])
     traces = [(task.span.split, outcome.traces) for task, outcome in zip(job.tasks, outcomes, strict=True)]
     files = [*finished.files, *save_traces(job.folder, traces)]
