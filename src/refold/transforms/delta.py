@@ -112,7 +112,7 @@ class Delta(OnDimensions):
     def _shift(self, pairs: Any, state_key: str, sign: int, output: Field, values: Array, state: Array) -> Array:
         vectors = as_vectors(values, output).astype(np.float64)
         own, theirs, angles = pairs(vectors.shape[-1], state.shape[-1])
-        require_finite(vectors, np.isin(np.arange(vectors.shape[-1]), own))
+        require_finite(vectors, np.bincount(own, minlength=vectors.shape[-1]) > 0)
         offset = state[..., theirs]
         if not np.isfinite(offset).all():
             raise DataError(f"its state {state_key!r} holds NaN or infinity. Mend it where it is made.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -67,11 +67,7 @@ class ToFloat(FieldTransform):
 
     def _line(self, field: Field) -> tuple[Array, Array]:
         """The divisor and the offset, for each channel or for all."""
-        low, high = self.range
-        spread = np.array(self.std or [1 / (high - low)])
-        offset = -np.array(self.mean) / spread if self.mean else np.array([low])
-        divisor, offset = np.broadcast_arrays(spread * np.iinfo(field.dtype).max, offset)
-        return divisor.astype(np.float32), offset.astype(np.float32)
+        return _line(self.range, self.mean, self.std, field.dtype)
 
     def forward(self, value: Array, field: Field) -> Array:
         divisor, offset = self._line(field)
@@ -81,16 +77,25 @@ class ToFloat(FieldTransform):
             result += offset[:, None, None]
             return result
         # numpy is slow along an axis of three, so the numbers are repeated along a whole row.
-        rows, repeats = value.reshape(len(value), -1), value.shape[1] if len(divisor) > 1 else 1
-        result = np.divide(rows, np.tile(divisor, repeats), dtype=np.float32)
-        result += np.tile(offset, repeats)
-        return np.reshape(result, value.shape)
+        if len(divisor) > 1:
+            divisor, offset = np.tile(divisor, value.shape[1]), np.tile(offset, value.shape[1])
+        result = np.divide(value.reshape(len(value), -1), divisor, dtype=np.float32)
+        result += offset
+        return result.reshape(value.shape)
 
     def backward(self, value: Array, field: Field) -> Array:
         divisor, offset = self._line(field)
         pixels = np.moveaxis(value, 0, 2) if self.channels_first else np.atleast_3d(value)
         restored = to_dtype((pixels.astype(np.float64) - offset) * divisor, np.dtype(field.dtype))
         return restored[..., 0] if len(field.shape) == 2 else restored
+
+
+@lru_cache(maxsize=64)
+def _line(ends: tuple[float, float], mean: Any, std: Any, dtype: str) -> tuple[Array, Array]:
+    spread = np.array(std or [1 / (ends[1] - ends[0])])
+    offset = -np.array(mean) / spread if mean else np.array([ends[0]])
+    divisor, offset = np.broadcast_arrays(spread * np.iinfo(dtype).max, offset)
+    return divisor.astype(np.float32), offset.astype(np.float32)
 
 
 @transform("load_image")
