@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from refold._version import __version__
-from refold.cli import demo, fit, inspect, invert, mod, presets, run, transforms
+from refold.cli import check, demo, fit, inspect, invert, mod, presets, run, transforms
 from refold.cli.printing import complain
 from refold.data.errors import DataError, RefoldError, RefoldWarning
 
@@ -26,6 +26,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     inspect.inspect,
+    check.check,
     run.run,
     mod.mod,
     fit.fit,

@@ -6,17 +6,20 @@ from typing import Annotated
 import typer
 
 from refold.cli import shared
+from refold.cli.check import describe_tally
 from refold.cli.printing import counted, say
 
 
 def demo(
     folder: Annotated[str, typer.Argument(metavar="[FOLDER]", help="Where to put it.")] = "refold-demo",
 ) -> None:
-    """Make a small dataset, rewrite it, and say what to try next."""
+    """Make a small dataset, rewrite it, write a report on it, and say what to try next."""
     from refold.data.storage import Location
     from refold.demo import write_demo
     from refold.formats import opening
     from refold.recipe.recipe import Recipe
+    from refold.report.check import Check
+    from refold.report.page import write_page
     from refold.rewriting.job import Job
 
     root = Location.of(folder)
@@ -25,13 +28,18 @@ def demo(
     dataset = opening.open(source)
     say(f"Made {source}: {counted(len(dataset), 'episode')} of a simulated arm, as RLDS.\n")
     say(f"Its recipe is {recipe_file}:\n\n{recipe_file.read().decode(errors='replace')}")
-    job = Job.of(dataset, dest, Recipe.load(recipe_file.path), None)
+    recipe, report = Recipe.load(recipe_file.path), root / "report.html"
+    job = Job.of(dataset, dest, recipe, None)
     job.announce(allow_loss=False)
     shared.run_and_report(job, None, overwrite=True)
+    checked = Check(dataset, recipe).run()
+    write_page(checked, str(source), report)
+    say(f"\nChecked it: {describe_tally(checked.findings)}. Open {report} in a browser to see the data.")
     here, small, other = (shlex.quote(str(place)) for place in (source, dest, root / "reach_png"))
     say(
         "\nTry next:\n"
         f"  refold inspect {small}\n"
+        f"  refold check {here} -t 'discretize: {{keys: [action]}}'\n"
         f"  refold run {here} {other} -t 'encode: {{format: png}}' --dry-run\n"
         "  refold transforms resize"
     )

@@ -49,7 +49,7 @@ def fit(
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     dataset = shared.open_source(source, split, read_options)
-    _check_outputs([out, *(file for _, file in exported)], dataset, recipe)
+    check_outputs([out, *(file for _, file in exported)], dataset, recipe)
     with show_progress() as progress:
         fitted = built.fit(dataset, workers=workers, skip_bad=skip_bad, progress=progress)
         ((_, plan),) = fitted.for_training(dataset)[1].values()
@@ -68,7 +68,7 @@ def fit(
         say_table(map(_describe, trips))
 
 
-def _check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) -> None:
+def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) -> None:
     """Before the work, which may be long."""
     from refold.data.storage import Location
 

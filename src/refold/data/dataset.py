@@ -146,6 +146,11 @@ class Dataset:
         splits = ", ".join(f"{name}: {count}" for name, count in self.splits.items())
         return f"<Dataset {self.reader.name!r} ({self.reader.format}), episodes in {splits}>"
 
+    def _repr_html_(self) -> str:
+        from refold.data.notebook import dataset_html
+
+        return dataset_html(self)
+
     def episode(self, split: str, index: int) -> Episode:
         """The episode at a position in the whole of one split."""
         episode = self.reader.episode(split, index)

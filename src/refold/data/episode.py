@@ -47,6 +47,11 @@ class Episode:
     def __repr__(self) -> str:
         return f"<Episode of {self.length} frames and {len(self.schema)} fields>"
 
+    def _repr_html_(self) -> str:
+        from refold.data.notebook import episode_html
+
+        return episode_html(self)
+
     @property
     def is_rows(self) -> bool:
         """Its frames are a table's rows, each an episode in its own right."""

@@ -114,6 +114,11 @@ class Plan:
     def __repr__(self) -> str:
         return f"<Plan of {', '.join(step.label for step in self.steps) or 'no steps'}>"
 
+    def _repr_html_(self) -> str:
+        from refold.recipe.notebook import plan_html
+
+        return plan_html(self)
+
     def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
         """The episode with lazy output columns, or None if a step drops it."""
         for step in self.steps:

@@ -18,6 +18,7 @@ from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box, dense, elements, is_boxed, lead_shape
 from refold.transforms.base import FittedTransform, Scan, transform
 from refold.transforms.cast import convert
+from refold.transforms.gauges import Gauge, Gauged, IdRanges, Limits
 from refold.transforms.ops import Compute, Note, Part, Undo
 from refold.transforms.options import Keys, option
 
@@ -98,7 +99,8 @@ class CodeColumns(FittedTransform):
             bounds = [_bound(codes, columns[name], field) for name in names]
             is_ranked = (columns[name].get("args", {}).get("transform") == "quantile" for name in names)
             clamped = {name: columns[name]["fitted"]["range"] for name in compress(names, is_ranked)}
-            yield Compute(tokens, [field], partial(_encode, codes, field, clamped), takes="columns")
+            gauges = partial(_gauges, codes, [columns[name] for name in names], field)
+            yield Gauged(tokens, [field], partial(_encode, codes, field, clamped), takes="columns", gauges=gauges)
             decode = partial(_decode, codes, field, lengths)
             yield Undo(Compute(field, [tokens], decode, takes="columns"), np.reshape(bounds, shape))
             for name in names:
@@ -204,6 +206,14 @@ def _as_stored(cells: Array, field: Field) -> Array:
     stored = np.full(len(cells), None)
     stored[present] = box(numbers)
     return stored
+
+
+def _gauges(codes: ColumnCodes, columns: Sequence[Mapping[str, Any]], field: Field) -> list[Gauge]:
+    ends = np.array([c["fitted"]["range"] if c["code_type"] == "float" else (np.nan, np.nan) for c in columns], float)
+    low, high = ends.T.reshape(2, *(side or 0 for side in field.shape))
+    ranges = [(lane, ids) for lane, column in enumerate(columns) for ids in codes.ranges(column["name"])]
+    sizes = [stop - start for _, (start, stop) in ranges]
+    return [Limits(low, high, True), IdRanges(sizes, [lane for lane, _ in ranges])]
 
 
 def _bound(codes: ColumnCodes, column: Mapping[str, Any], field: Field) -> float:

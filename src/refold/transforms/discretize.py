@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from refold.transforms.dimensions import (
     restore,
     rounding_error,
 )
+from refold.transforms.gauges import Gauge, Gauged, IdRanges, Limits
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, option
 
@@ -84,10 +86,17 @@ class Discretize(FittedTransform):
         for field in pick_numbers(schema, self.keys):
             edges = self._edges(field)
             tokens = Field(field.key, "tokens", "int64", field.shape, window=field.window, names=field.names)
-            yield Compute(tokens, [field], partial(self._encode, edges), takes="arrays")
+            gauges = partial(self._gauges, edges, field)
+            yield Gauged(tokens, [field], partial(self._encode, edges), takes="arrays", gauges=gauges)
             decode = partial(self._decode, (edges[..., :-1] + edges[..., 1:]) / 2, field)
             bound = np.diff(edges).max(-1) / 2 + rounding_error(np.abs(edges).max(-1), field)
             yield Undo(Compute(field, [tokens], decode, takes="arrays"), bound)
+
+    def _gauges(self, edges: Array, field: Field) -> list[Gauge]:
+        width = math.prod(side or 0 for side in field.shape)
+        limits = Limits(edges[..., 0], edges[..., -1], True, {"range": None} if self.range else None)
+        evenly_filled = {"method": "quantile", "range": None} if self.method == "uniform" else None
+        return [limits, IdRanges([self.bins] * width, range(width), evenly_filled)]
 
     def _edges(self, field: Field) -> Array:
         """Along the last axis, for each dimension or for all alike."""

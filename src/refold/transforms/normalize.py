@@ -25,6 +25,7 @@ from refold.transforms.dimensions import (
     restore,
     width_of,
 )
+from refold.transforms.gauges import Gauged
 from refold.transforms.ops import Compute, Note, Part, Undo
 from refold.transforms.options import option
 from refold.transforms.scaling import Forward, Scaling, quantile_name
@@ -121,7 +122,8 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
             forward, backward = self.maps(found, treated)
             steps = self.per_step and bool(field.window)
             run = partial(_run, field=field, treated=treated, steps=steps)
-            yield Compute(scaled, [field], partial(run, forward, output=scaled), takes="arrays")
+            gauges = partial(self.limits, forward, treated)
+            yield Gauged(scaled, [field], partial(run, forward, output=scaled), takes="arrays", gauges=gauges)
             undo = Compute(field, [scaled], partial(run, backward, output=field), takes="arrays")
             bound = self.bound(field, scaled, found, forward, backward)
             yield Undo(undo, bound if field.shape else bound[..., 0])

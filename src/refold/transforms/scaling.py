@@ -12,6 +12,7 @@ from refold.data.errors import listing
 from refold.data.field import Field
 from refold.data.values import Array
 from refold.transforms.dimensions import rounding_error
+from refold.transforms.gauges import Limits
 from refold.transforms.options import Options, option
 
 
@@ -79,6 +80,13 @@ class Scaling(Options):
             Forward(np.stack(np.broadcast_arrays(*forward)), limit if self.clip else None),
             Backward(np.stack(np.broadcast_arrays(*backward)), limit if self.clip_inverse else None),
         )
+
+    def limits(self, forward: Forward, treated: Array) -> list[Limits]:
+        """The inputs that become -1 and 1, or the size that `clip` gives."""
+        origin, scale, shift = forward.terms
+        scale, size = np.where(treated & np.isfinite(scale), scale, np.nan), float(self.clip or 1)
+        low, high = (origin + (end - shift) * scale for end in (-size, size))
+        return [Limits(low, high, bool(self.clip), {"clip": None, "clip_inverse": None})]
 
     def bound(
         self, field: Field, scaled: Field, found: Mapping[str, Array], forward: Forward, backward: Backward

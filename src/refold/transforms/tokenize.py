@@ -23,6 +23,7 @@ from refold.tokens.definition import Definition, Side
 from refold.tokens.rows import padded, unpadded
 from refold.tokens.tokenizer import Tokenizer, shared_tokenizer
 from refold.transforms.base import Transform, transform
+from refold.transforms.gauges import Gauged, TextLimit
 from refold.transforms.ops import Compute, Move, Note, Part, StepContext, Undo, scratch
 from refold.transforms.options import Keys, option
 from refold.transforms.text import pick_text
@@ -109,7 +110,8 @@ class Tokenize(Transform):
             mask = Field(mask_key(text.key), "array", "bool", shape, **layout)
             earlier = [_checked_mask(schema[mask.key], text)] if mask.key in schema else []
             both = scratch(text.key)
-            yield Compute(both, [text, *earlier], partial(coder.encode, text), takes="columns")
+            gauges = partial(self._gauges, coder)
+            yield Gauged(both, [text, *earlier], partial(coder.encode, text), takes="columns", gauges=gauges)
             yield Compute(tokens, [both], _ids_of, takes="columns")
             yield Compute(mask, [both], _mask_of, takes="columns")
             for field in earlier:
@@ -118,13 +120,20 @@ class Tokenize(Transform):
                 yield Undo(Move(drop=[mask.key]))
             yield Undo(_Decode(text, [tokens], coder.decode, mask=mask), math.inf)
 
+    def _gauges(self, coder: _Coder) -> list[TextLimit]:
+        uncut = dataclasses.replace(coder, tokenizer=self._tokenizer(None), limit=None)
+        return [TextLimit(coder.limit, "max_length", coder.rows, uncut.rows, coder.spell)]
+
+    def _tokenizer(self, limit: int | None) -> Tokenizer:
+        parse_special = self.definition.format != "clip" if self.parse_special is None else self.parse_special
+        return shared_tokenizer(self.definition, limit, parse_special)
+
     def _coder(self) -> _Coder:
         definition = self.definition
         limit = self.max_length or definition.max_length
         if self.padding == "max_length" and limit is None:
             raise UsageError("the tokenizer has no length of its own to pad to. Set `max_length`.")
-        parse_special = definition.format != "clip" if self.parse_special is None else self.parse_special
-        tokenizer = shared_tokenizer(definition, limit, parse_special)
+        tokenizer = self._tokenizer(limit)
         markers = tokenizer.marker_count * self.add_special
         if limit is not None and limit <= markers:
             raise UsageError(f"the {markers} special tokens leave no room for text in {limit}. Raise `max_length`.")
@@ -183,20 +192,24 @@ class _Coder:
             frames = [self._frame(values, frame, len(field.shape), earlier) for frame in range(len(values))]
             return np.stack(frames) if frames else np.empty((0, 2, *values.shape[1:]), object)
         texts = values.tolist()
-        rows = self._rows(texts if all(texts) else [text or "" for text in texts])
+        rows = self.rows(texts if all(texts) else [text or "" for text in texts])
         return np.stack(unpadded(rows) if self.width is None else padded(rows, self.width, self.pad_id, self.side), 1)
 
-    def _rows(self, texts: list[str]) -> list[list[int]]:
+    def rows(self, texts: list[str]) -> list[list[int]]:
         rows = self.tokenizer.encode(texts, self.add_special)
         if self.warns_at_limit and self.limit and self.limit in map(len, rows):
             warn(f"a text fills the tokenizer's {self.limit} tokens, and any more are cut. `max_length` settles it.")
         return [(row + self.suffix)[: self.limit] for row in rows] if self.suffix else rows
 
+    def spell(self, id: int) -> str:
+        """Empty for a special token."""
+        return self.tokenizer.decode([id])
+
     def _frame(self, values: Array, frame: int, rank: int, earlier: Array | None) -> Array:
         """The strings of one frame share a width, so that they make one array even outside a batch."""
         times = list(np.ndindex(values.shape[1:]))
         strings = [dict(_strings(values[(frame, *time)], rank)) for time in times]
-        rows = self._rows([text for cell in strings for text in cell.values()])
+        rows = self.rows([text for cell in strings for text in cell.values()])
         width = self.width or max(map(len, rows), default=0)
         encoded = zip(*padded(rows, width, self.pad_id, self.side), strict=True)
         all_ids, masks = [], []

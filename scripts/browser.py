@@ -1,0 +1,15 @@
+"""Drive the Chromium on PATH. Run under scripts/offline, since Chromium looks up outside hosts when it starts."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+
+@contextmanager
+def new_page(**options):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        raise SystemExit("This needs Chromium on PATH. On Debian: apt-get install chromium")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        yield browser.new_page(**options)

@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from refold.cli import shared
+from refold.cli.fit import check_outputs
+from refold.cli.printing import counted, printable, say
+from refold.cli.progress import show_progress
+
+if TYPE_CHECKING:
+    from refold.data.dataset import Dataset
+    from refold.report.findings import Finding
+
+_LONGEST_FIX = 2000
+
+
+def check(
+    source: shared.Source,
+    recipe: shared.RecipeFile = None,
+    steps: shared.Steps = None,
+    html: Annotated[
+        str | None, typer.Option(metavar="REPORT.html", help="Also write a report, as one file that opens offline.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for warnings too.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Decode every frame, and not only a sample.")] = False,
+    split: shared.Split = None,
+    workers: shared.Workers = None,
+    read_options: shared.ReadOptions = None,
+    plugins: shared.Plugins = None,
+) -> None:
+    """Find what is wrong with a dataset, and what a recipe will do to it.
+
+    It exits with 1 if the data is damaged.
+    """
+    from refold.report.check import Check, check_source
+
+    def open_dataset() -> Dataset:
+        dataset = shared.open_source(source, split, read_options)
+        if html:
+            check_outputs([html], dataset, recipe)
+        return dataset
+
+    shared.load_plugins(plugins)
+    built = shared.build_recipe(recipe, steps)
+    with show_progress() as progress:
+        result = check_source(open_dataset, built, full, workers, progress)
+    findings = result.findings if isinstance(result, Check) else [result]
+    if as_json:
+        print(json.dumps({"findings": [finding.to_dict() for finding in findings]}, indent=2))
+    else:
+        say_findings(findings)
+        say(f"{describe_tally(findings)}{f' in {result.extent}' if isinstance(result, Check) else ''}.")
+    if html:
+        from refold.report.page import write_page
+
+        write_page(result, source, html)
+        say(f"Wrote {html}.", sys.stderr if as_json else None)
+    if any(finding.severity == "error" or (strict and finding.severity == "warning") for finding in findings):
+        raise typer.Exit(1)
+
+
+def say_findings(findings: Sequence[Finding]) -> None:
+    for finding in findings:
+        say(printable(f"{finding.severity} [{finding.code}] {finding.place}".rstrip()))
+        say(printable(f"  {finding.message}"))
+        if finding.fix:
+            line = finding.fix.line if len(finding.fix.line) <= _LONGEST_FIX else "a long line, which --json gives"
+            say(printable(f"  {finding.fix.advice}:  {line}"))
+        say()
+
+
+def describe_tally(findings: Sequence[Finding]) -> str:
+    from refold.report.findings import tally
+
+    errors, warnings, notes = tally(findings).values()
+    return f"{counted(errors, 'error')}, {counted(warnings, 'warning')} and {counted(notes, 'note')}"

@@ -1,0 +1,114 @@
+"""What an episode's numbers show over time: gaps in its clock, idle ends, and actions that are only the state."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from refold.data.field import Field
+from refold.data.schema import Schema
+from refold.data.values import Array
+from refold.report.cells import is_narrow
+from refold.report.findings import Fix, is_action
+from refold.report.pieces import Piece, is_bookkeeping, last_name
+
+_STATE = re.compile(r"state|proprio|qpos|joint|pos|eef|ee_|gripper", re.IGNORECASE)
+_LEAST_IDLE_FRAMES = 8
+_LEAST_IDLE_SECONDS = 1.0
+_STILL = 0.002
+"""Of the most that any dimension of the field moves in the episode."""
+
+
+def _signals(schema: Schema) -> list[Field]:
+    fields = (field for field in schema.values() if is_narrow(field) and field.kind == "array")
+    return [field for field in fields if not (field.per_episode or is_bookkeeping(field) or field.dtype == "bool")]
+
+
+def actions_of(schema: Schema) -> list[Field]:
+    return [field for field in _signals(schema) if is_action(field.key)]
+
+
+def states_of(schema: Schema) -> list[Field]:
+    states = [field for field in _signals(schema) if _STATE.search(field.key) and not is_action(field.key)]
+    return sorted(states, key=lambda field: last_name(field) != "state")
+
+
+def look_at_clock(schema: Schema, numbers: dict[str, Array], piece: Piece) -> None:
+    for field in schema.values():
+        if last_name(field) != "timestamp" or field.key not in numbers or numbers[field.key].shape[1] != 1:
+            continue
+        times = numbers[field.key][:, 0]
+        steps = np.diff(times)
+        if not len(steps) or not np.isfinite(times).all():
+            continue
+        in_seconds = schema.fps and field.key == "timestamp"
+        usual = 1 / schema.fps if schema.fps and in_seconds else float(np.median(steps))
+        # A real clock jitters, and a float is coarse far from zero.
+        slack = usual / 2 + (np.abs(times).max() * np.finfo(field.dtype).eps if "float" in field.dtype else 0)
+        off = np.abs(steps - usual) > slack
+        if usual > 0 and off.any() and (in_seconds or off.mean() <= 0.2):
+            at = int(off.argmax())
+            others = f" {off.sum():,} of its {len(steps):,} steps are off." if off.sum() > 1 else ""
+            message = f"Time goes from {times[at]:.6g} to {times[at + 1]:.6g}, where a step is {usual:.4g}.{others}"
+            piece.found("timestamp-gap", field, message, at + 1)
+
+
+def moves_among(schema: Schema, piece: Piece, frames: list[int]) -> bool | None:
+    """Whether the robot clearly moves in these frames. None if no field can tell."""
+    lanes = [piece.numbers[f.key] for f in states_of(schema) or actions_of(schema) if f.key in piece.numbers]
+    if not lanes:
+        return None
+    return any(np.ptp(own[frames], axis=0).max() > 0.1 * np.ptp(own, axis=0).max() for own in lanes)
+
+
+def look_at_motion(schema: Schema, piece: Piece) -> None:
+    def usable(fields: list[Field]) -> list[Field]:
+        return [field for field in fields if field.key in piece.numbers and np.isfinite(piece.numbers[field.key]).all()]
+
+    actions, states = usable(actions_of(schema)), usable(states_of(schema))
+    if len(piece.origins) < 3 or not actions:
+        return
+    for action in actions:
+        _look_for_copy(action, states, piece)
+    least = max(_LEAST_IDLE_FRAMES, _LEAST_IDLE_SECONDS * (schema.fps or 0))
+    length = len(piece.origins)
+    for code, order in (("idle-start", slice(None)), ("idle-end", slice(None, None, -1))):
+        commands, positions = ([piece.numbers[field.key][order] for field in fields] for fields in (actions, states))
+        count = min(map(_still_frames, commands))
+        # A steady command that is not zero may be a steady speed.
+        is_zero = np.mean(np.concatenate([own[0] for own in commands]) == 0) > 0.6
+        count = count if is_zero else min([count, *map(_still_frames, positions)])
+        if count >= least and not (count == length and code == "idle-end"):
+            seconds = f" ({count / schema.fps:.1f} s)" if schema.fps else ""
+            end = "first" if code == "idle-start" else "last"
+            message = f"The action does not change in the {end} {count:,} of {length:,} frames{seconds}."
+            piece.found(code, actions[0], message, 0 if end == "first" else length - count, _trim(actions))
+
+
+def _trim(actions: list[Field]) -> Fix | None:
+    return None
+
+
+def _still_frames(lanes: Array) -> int:
+    """How many frames at the start are like the first."""
+    ordered, spare = np.sort(lanes, axis=0), len(lanes) // 20  # One spike must not make all else look still.
+    moved = np.abs(lanes - lanes[0]).max(axis=1) > _STILL * (ordered[-1 - spare] - ordered[spare]).max()
+    return int(moved.argmax()) if moved.any() else len(lanes)
+
+
+def _look_for_copy(action: Field, states: list[Field], piece: Piece) -> None:
+    commands = piece.numbers[action.key]
+    commands = commands[:, np.ptp(commands, axis=0) > 0]
+    for state in states if commands.size else ():
+        positions = piece.numbers[state.key]
+        near = np.isclose(commands[len(commands) // 2, :, None], positions[len(commands) // 2], 1e-6, 1e-9)
+        copied = {a for a, s in np.argwhere(near) if np.allclose(commands[:, a], positions[:, s], 1e-6, 1e-9)}
+        # Flags and grippers have so few values that they agree by chance.
+        if 2 * len(copied) > commands.shape[1] and any(len(np.unique(commands[:, a])) > 2 for a in copied):
+            message = (
+                f"{len(copied)} of its {commands.shape[1]} changing dimensions equal {state.key!r} in every frame, "
+                "so a policy can learn to stand still. Record the commands, or take the next frame's state."
+            )
+            piece.found("action-copies-state", action, message)
+            return
