@@ -13,7 +13,7 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.errors import UsageError, listing
-from refold.data.workers import usable_cores
+from refold.data.workers import keep_freed_memory, usable_cores
 from refold.loader.batch import Batch
 from refold.loader.feed import Feed
 from refold.loader.order import Draws, Order, Shuffle, share_out
@@ -70,6 +70,7 @@ class Loader:
         self._positional = (dataset, self._feed.recipe, batch_size, seed, workers)
         self._named = {"shuffle": shuffle, "drop_last": drop_last, "rank": rank, "world_size": world_size}
         self._named |= {"training": training, "buffer_bytes": buffer_bytes}
+        keep_freed_memory()
         self._batch_size = int(batch_size)
         self._workers = usable_cores() if workers is None else workers
         sizes = [len(source) for source in self._feed.sources]

@@ -150,7 +150,7 @@ def encode_image(element: Any, field: Field) -> Bytes:
     if element is None:
         return b""
     if isinstance(element, EncodedImage) and field.quality is None:
-        same_declaration = element.field.encoding == field.encoding
+        same_declaration = element.field.encoding == field.encoding and not field.encoding_chosen
         if same_declaration or sniff_format(element.data) == field.encoding:
             return element.data
     pixels = resolve(element)

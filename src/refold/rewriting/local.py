@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from refold.data.workers import keep_freed_memory
 from refold.rewriting.job import Alone
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ class Crew(Alone):
 
     def __init__(self, workers: int, on_episode: Callable[[int], None]) -> None:
         self._on_episode = on_episode
+        keep_freed_memory()
         self._workers = workers
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="refold")
         self._lock = threading.Lock()

@@ -191,3 +191,10 @@ def test_class_names_follow_a_renamed_label(samples, tmp_path):
     refold.rewrite(source, tmp_path, recipe({"rename": {"phase": "task/stage"}}))
     assert tuple((tmp_path / "steps-task-stage.labels.txt").read_text().split()) == source.schema["phase"].names
     assert not (tmp_path / "steps-phase.labels.txt").exists()
+
+
+def test_a_chosen_format_holds_for_every_image_whatever_the_schema_said(tmp_path):
+    source = write_rlds(tmp_path / "in", [Field("image", "image", "uint8", (24, 32, 3), "jpeg")])
+    (source / "features.json").write_text((source / "features.json").read_text().replace('"jpeg"', '"png"'))
+    refold.rewrite(source, tmp_path / "out", recipe({"encode": {"format": "png"}}))
+    assert all(blob.startswith(b"\x89PNG") for blob in records.examples(tmp_path / "out")[0]["steps/image"][1])

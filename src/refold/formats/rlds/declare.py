@@ -79,6 +79,8 @@ def _leaf_node(field: Field) -> tuple[Node, Shape]:
     if old:
         was = Leaf(("x",) if field.per_episode else (STEPS, "x"), old, old_lists).field()
         same = (was.dtype, was.shape, native["encoding"]) == (field.dtype, field.shape, field.encoding)
+        declared = was.encoding if "encodingFormat" in old.get("image", {}) else None
+        same = same and (declared == field.encoding or not field.encoding_chosen)
         if same and (field.kind == "category" or "classLabel" not in old):
             return old, old_lists
     lists = field.shape[: len(old_lists)] if len(field.shape) >= len(old_lists) else ()

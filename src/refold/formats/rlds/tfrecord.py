@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import BinaryIO
 
+import numpy as np
 from fastcrc import crc32
 
 from refold.data import limits
@@ -67,7 +68,9 @@ class TFRecordShard:
                     "Mend its `shardLengths`, or restore the shard."
                 )
             file.seek(start + _HEADER.size)
-            record = memoryview(file.read(stop - start - _HEADER.size))
+            # numpy asks for huge pages, which makes a fresh buffer of this size several times cheaper to fill.
+            record = np.empty(stop - start - _HEADER.size, np.uint8).data
+            record = record[: file.readinto(record)].toreadonly()  # type: ignore[attr-defined]
         payload = record[: -_FOOTER.size]
         if _FOOTER.pack(masked_crc([payload])) != record[-_FOOTER.size :]:
             raise DataError(f"the record's checksum is wrong, so its bytes are damaged. {RESTORE}")

@@ -161,7 +161,8 @@ class _Shard(Sink):
         changed = []
         for leaf in self._leaves:
             column, field = episode.columns[leaf.key], episode.schema[leaf.key]
-            if isinstance(column, RecordColumn) and column.storage == leaf.storage and field.quality is None:
+            # A format that the user chose is checked image by image, since the schema may misstate it.
+            if isinstance(column, RecordColumn) and column.storage == leaf.storage and not field.encoding_chosen:
                 yield leaf, column.features
             elif leaf.in_steps:
                 changed.append(leaf)
