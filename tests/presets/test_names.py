@@ -67,4 +67,4 @@ def test_a_gated_tokenizer_is_named_with_the_remedy(cli, tmp_path, monkeypatch):
     done = cli("fit", write_rlds(tmp_path / "in"), "--recipe", "pi0", "--out", tmp_path / "fitted.json")
     assert done.status == 2
     assert "google/paligemma-3b-pt-224" in done.err
-    assert "hf auth login" in done.err
+    assert "refold presets NAME --tokenizer OTHER" in done.err

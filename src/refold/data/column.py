@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Reading:
 
     def __init__(self, sample_seed: Callable[[int], tuple[int, ...]] | None = None) -> None:
         self.sample_seed = sample_seed
+        self.given: Mapping[str, Column] = {}
+        """What each `Slot` stands for in this request."""
         self._done: dict[tuple[Column, bytes], Array] = {}
 
     def get(self, column: Column, frames: Frames) -> Array:
@@ -60,6 +62,16 @@ class ArrayColumn(Column):
             return np.broadcast_to(self.values, (len(frames), *self.values.shape[1:]))
         run = as_slice(frames)
         return self.values[frames if run is None else run]
+
+
+class Slot(Column):
+    """Stands for a column that each request brings, so that a plan is wired once for all of a robot's frames."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        return reading.given[self.key].read(frames, reading)
 
 
 class _Taken(Column):

@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -105,7 +106,7 @@ class Field:
         sides: Shape = size or (None, None)
         return self.replace(shape=self.shape[:-2] + sides if self.channels_first else sides + self.shape[2:])
 
-    @property
+    @cached_property
     def nominal_bytes(self) -> int:
         """About how much one decoded element takes, for choosing how many to hold at once."""
         item_bytes = np.dtype(self.dtype).itemsize if self.is_numeric else 64

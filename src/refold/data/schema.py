@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -27,6 +27,12 @@ class Schema(Mapping[str, Field]):
 
     def __contains__(self, key: object) -> bool:
         return key in self._fields
+
+    def values(self) -> ValuesView[Field]:
+        return self._fields.values()  # Mapping's own would look each key up again.
+
+    def __eq__(self, other: object) -> bool:
+        return self._fields == (other._fields if isinstance(other, Schema) else other)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)

@@ -52,7 +52,7 @@ def box(elements: Iterable[Any], lead: tuple[int, ...] | None = None) -> Array:
 
 
 def is_boxed(values: Array) -> bool:
-    return bool(values.dtype == object)
+    return values.dtype.hasobject
 
 
 def lead_shape(values: Array, field: Field) -> tuple[int, ...]:

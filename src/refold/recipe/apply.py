@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.column import ArrayColumn, Reading
+from refold.data.column import ArrayColumn, Reading, Slot
 from refold.data.episode import Episode
 from refold.data.errors import MissingKeyError, RefoldError, UsageError, located, suggest, warn
 from refold.data.field import Field, Shape
@@ -36,6 +36,7 @@ _USUAL_SHAPES: Mapping[str, Shape] = {
     "points": (None, 2),
     "text": (),
 }
+_NUMBERS = Field("")
 
 
 class Server:
@@ -58,6 +59,7 @@ class Server:
         self._source = source
         self._warned: set[str] = set()
         self.plan = functools.lru_cache(maxsize=128)(self._plan)
+        self._wired = functools.lru_cache(maxsize=128)(_wire)
 
     def apply(
         self, samples: Sequence[Mapping[str, Any]], training: bool, seed: int | None, *, batched: bool
@@ -88,7 +90,11 @@ class Server:
         """The outputs for all of `frames` as a batch, or else for the last. They have been through `done` steps."""
         wanted = np.arange(0 if batched else len(frames) - 1, len(frames))
         try:
-            episode = (Plan(frames.schema, plan.steps[done:]) if done else plan).run(frames, on_robot=True)
+            reading = reading or Reading()
+            if done or len(frames) != 1 or plan.across_frames(frames.columns):
+                episode = (Plan(frames.schema, plan.steps[done:]) if done else plan).run(frames, on_robot=True)
+            else:
+                episode, reading.given = self._wired(plan, tuple(frames.columns)), frames.columns
             assert episode is not None
             keys = [key for key in (*plan.schema, *plan.trace_keys) if key in episode.columns]
             values = episode.read(keys, wanted, reading)
@@ -196,6 +202,11 @@ class Server:
                     )
 
 
+def _wire(plan: Plan, keys: Sequence[str]) -> Episode | None:
+    given = Schema((plan.input[key] for key in keys), plan.input.fps)
+    return plan.run(Episode(given, {key: Slot(key) for key in keys}, 1), on_robot=True)
+
+
 def _plain(values: Array) -> Array:
-    stacked = dense(values, Field(""))
+    stacked = dense(values, _NUMBERS)
     return values if stacked is None else np.array(stacked)

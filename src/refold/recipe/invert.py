@@ -80,6 +80,8 @@ def _checked(value: Any, field: Field, *, batched: bool) -> Array:
 
 
 def undo_step(step: Step, episode: Episode) -> Episode:
+    if step.undo_reads is not None and step.undo_reads.isdisjoint(episode.columns):
+        return episode
     remembered = {key: episode.columns[name] for key, name in step.trace_keys.items() if name in episode.columns}
     episode = episode.with_columns({**episode.columns, **remembered})
     context = step.context._replace(checks_output=False)

@@ -81,6 +81,8 @@ def _text(cell: Any) -> str | None:
 
 def observe(key: str, given: Sequence[Any], known: Field | None, spec: FieldSpec | None) -> tuple[Field, Array]:
     """One key of every sample, as a field and its values. `known` is the field that a fit recorded."""
+    if known and len(given) == 1 and _is_as_fitted(given[0], known):
+        return known, box(given) if known.is_picture else np.array(given)
     with located(field=key):
         if set(map(type, given)) == {str} and (known is None or (known.kind, known.shape) == ("text", ())):
             return known or _inferred(key, "string", (), spec), box(given)
@@ -96,6 +98,12 @@ def observe(key: str, given: Sequence[Any], known: Field | None, spec: FieldSpec
         dtype, shape = _common_dtype(present, known, spec), _common_shape(present)
         field = _checked(known, dtype, shape) if known else _inferred(key, dtype, shape, spec)
         return field, _gathered(arrays, field)
+
+
+def _is_as_fitted(value: Any, known: Field) -> bool:
+    """A robot's usual frame, which needs no further look."""
+    is_array = type(value) is np.ndarray and known.is_numeric and not known.window
+    return is_array and value.shape == known.shape and value.dtype == known.dtype
 
 
 def _uneven_text(key: str, given: Sequence[Any], known: Field | None) -> tuple[Field, Array] | None:

@@ -16,7 +16,7 @@ from refold.data.field import SCRATCH_PREFIX
 from refold.data.schema import Schema
 from refold.recipe.steps import Listed
 from refold.transforms.base import FittedTransform, Transform
-from refold.transforms.ops import AcrossFrames, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
+from refold.transforms.ops import AcrossFrames, Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
 
 _SCOPES: tuple[Scope, ...] = ("frame", "episode", "window", "batch")
 
@@ -62,6 +62,18 @@ class Step:
         written = [key for op in self.ops for key in op.flows if key.startswith(SCRATCH_PREFIX)]
         return {key: f"{SCRATCH_PREFIX}{self.label}: {key[1:]}" for key in written if key in read}
 
+    @cached_property
+    def _kept(self) -> frozenset[str]:
+        return frozenset([*self.after, *self.trace_keys])
+
+    @cached_property
+    def undo_reads(self) -> frozenset[str] | None:
+        """The outputs without which the inverse has nothing to do. None if it may have all the same."""
+        if not all(isinstance(undo.op, Compute) for undo in self.undos):
+            return None
+        reads = (key for undo in self.undos for keys in undo.op.flows.values() for key in keys)
+        return frozenset(reads).difference(self.trace_keys)
+
     def rederive(self, key: str) -> Op | None:
         """The operation that gives a scratch field, if it could as well run on this step's output."""
         op = next(op for op in self.ops if key in op.flows)
@@ -84,10 +96,11 @@ class Step:
             if result is None:
                 return None
             episode = result
+        traced, kept = self.trace_keys, self._kept
         columns = {
-            self.trace_keys.get(key, key): column
+            traced.get(key, key): column
             for key, column in episode.columns.items()
-            if key in self.after or key in self.trace_keys or (key in earlier and key.startswith(SCRATCH_PREFIX))
+            if key in kept or (key in earlier and key.startswith(SCRATCH_PREFIX))
         }
         return episode.with_columns(columns, self.after)
 
@@ -133,8 +146,18 @@ class Plan:
         """Whether a block of a table's rows, run as one episode, gives what each row would."""
         return all(op.takes_rows for step in self.steps for op in step.ops)
 
-    def across_frames(self, given: Iterable[str]) -> Iterator[tuple[Step, AcrossFrames]]:
+    def across_frames(self, given: Iterable[str]) -> Sequence[tuple[Step, AcrossFrames]]:
         """The operations that look at other frames, of those that would run with only these keys given."""
+        keys = frozenset(given)
+        if keys not in self._across_frames:  # A robot asks at every frame.
+            self._across_frames[keys] = tuple(self._find_across_frames(keys))
+        return self._across_frames[keys]
+
+    @cached_property
+    def _across_frames(self) -> dict[frozenset[str], Sequence[tuple[Step, AcrossFrames]]]:
+        return {}
+
+    def _find_across_frames(self, given: Iterable[str]) -> Iterator[tuple[Step, AcrossFrames]]:
         present = set(given)
         for step in self.steps:
             for op in step.ops:

@@ -6,6 +6,7 @@ episode's columns, so work is done for exactly the keys and frames that someone 
 
 from __future__ import annotations
 
+import math
 import traceback
 import zlib
 from abc import ABC, abstractmethod
@@ -286,10 +287,10 @@ class _Computed(Column):
 
     def _one_by_one(self, inputs: Sequence[Array], frames: Frames, reading: Reading) -> Array:
         op = self.op
-        leads = [lead_shape(values, field) for values, field in zip(inputs, op.reads, strict=True)]
+        leads = list(map(lead_shape, inputs, op.reads))
         lead = max(leads, key=len, default=(len(frames),))
-        flat = [elements(values, field) for values, field in zip(inputs, op.reads, strict=True)]
-        count = int(np.prod(lead))
+        flat = inputs if len(lead) == 1 else list(map(elements, inputs, op.reads))
+        count = math.prod(lead)
         results: list[Any] = []
         for position in range(count):
             frame = int(frames[position * len(frames) // count])
