@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from refold.data import limits
@@ -17,6 +18,8 @@ from refold.data.errors import MetadataError, UsageError
 
 PathLike = str | os.PathLike[str]
 UNFINISHED_SUFFIX = ".unfinished"
+# A root, a drive, a parent or a null byte, as POSIX or Windows would read them.
+_LEADS_OUTSIDE = re.compile(r"^[/\\]|^[^/\\]:|(^|[/\\])\.\.([/\\]|$)|\x00")
 
 
 class FileInfo(NamedTuple):
@@ -59,7 +62,7 @@ class Location:
 
     def __truediv__(self, name: str) -> Location:
         """A path below this one. Names often come from metadata, so one that leads outside is refused."""
-        if "\0" in name or any(p.anchor or ".." in p.parts for p in (PurePosixPath(name), PureWindowsPath(name))):
+        if _LEADS_OUTSIDE.search(name):
             raise MetadataError(f"the path {name!r} leaves the dataset's folder. Mend the metadata.", file=self)
         return Location(self.path / name)
 

@@ -135,6 +135,9 @@ class Writer(ABC):
     @abstractmethod
     def open(self, task: Task, spread: Spread) -> AbstractContextManager[Sink]: ...
 
+    def gather(self, written: Sequence[Written], spread: Spread) -> None:  # noqa: B027
+        """Work for `finish` that several workers can share. It is called just before."""
+
     @abstractmethod
     def finish(self, written: Sequence[Written]) -> Finished:
         """Write all that depends on every task, except the manifest. It may be interrupted and called again."""

@@ -6,7 +6,6 @@ each finished task. The format's manifest is written last, so a partial output n
 
 from __future__ import annotations
 
-import dataclasses
 import glob
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -209,7 +208,7 @@ class Destination:
         return None
 
     def mark(self, task: Task, outcome: Outcome) -> None:
-        self._marker(task).write_json({"stamp": self._stamp(task), "outcome": dataclasses.asdict(outcome)})
+        self._marker(task).write(json.dumps({"stamp": self._stamp(task), "outcome": vars(outcome)}).encode())
 
     def commit(self, finished: Finished, history: list[dict[str, Any]], summary: dict[str, Any]) -> Provenance:
         writer, wanted = self._job.writer, set(finished.files)

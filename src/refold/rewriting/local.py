@@ -21,7 +21,7 @@ class _Stopped(Exception):
 class Crew(Alone):
     """Workers take whole tasks. One that finds none left helps the others with their frames."""
 
-    def __init__(self, workers: int, on_episode: Callable[[int], None]) -> None:
+    def __init__(self, workers: int, on_episode: Callable[[int], None] = lambda count: None) -> None:
         self._on_episode = on_episode
         keep_freed_memory()
         self._workers = workers

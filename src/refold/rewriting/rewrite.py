@@ -66,14 +66,14 @@ def run_job(
 ) -> Summary:
     if workers is not None and workers < 1:
         raise UsageError(f"the number of workers is {workers}. Choose 1 or more.")
-    total = len(job.dataset)
+    workers, total = workers or usable_cores(), len(job.dataset)
     destination = Destination(job)
     surveys: dict[int, Survey] = {}
 
     def prepare() -> None:
         surveys.update(destination.earlier_surveys())
         unseen = [task for task in job.tasks if task.number not in surveys]
-        crew = Crew(workers or usable_cores(), lambda count: None)
+        crew = Crew(workers)
         crew.run(lambda task: surveys.update({task.number: job.survey(task, crew)}), unseen, episodes_at_once)
         ordered = [surveys[task.number] for task in job.tasks]
         job.admit_losses(list(remarks(job.tasks, ordered, "losses")), allow_loss)
@@ -101,13 +101,13 @@ def run_job(
             destination.mark(task, outcomes[task.number])
 
         on_episode(reused)
-        crew = Crew(workers or usable_cores(), on_episode)
+        crew = Crew(workers, on_episode)
         crew.run(run, pending, episodes_at_once)
-        record = _finish(job, destination, [outcomes[task.number] for task in job.tasks])
+        record = _finish(job, destination, [outcomes[task.number] for task in job.tasks], workers)
     return _summary(job, record, reused)
 
 
-def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome]) -> Provenance:
+def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome], workers: int) -> Provenance:
     kept = sum(outcome.kept for outcome in outcomes)
     skipped = [error for outcome in outcomes for error in outcome.skipped]
     total = len(job.dataset)
@@ -135,7 +135,9 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome]) -> 
     renamed = {key: stored for key, stored in job.writer.stored_keys().items() if key != stored}
     entry = {**job.record, "source": source, **({"renamed": renamed} if renamed else {})}
     history = [*map(dict, job.dataset.history), entry]
-    finished = job.writer.finish([outcome.written for outcome in outcomes])
+    written, crew = [outcome.written for outcome in outcomes], Crew(workers)
+    crew.run(lambda all_written: job.writer.gather(all_written, crew.spread), [written])
+    finished = job.writer.finish(written)
     traces = [(task.span.split, outcome.traces) for task, outcome in zip(job.tasks, outcomes, strict=True)]
     files = [*finished.files, *save_traces(job.folder, traces)]
     return destination.commit(finished._replace(files=files), history, summary)

@@ -17,6 +17,7 @@ from refold.data.episode import Episode
 from refold.data.errors import DataError, MetadataError, listing, located, warn
 from refold.data.field import Field
 from refold.data.kinds import attach_cameras, attach_rows
+from refold.data.recent import Recent
 from refold.data.schema import Schema
 from refold.data.splits import Span
 from refold.data.storage import Location
@@ -30,7 +31,7 @@ from refold.formats.provenance import Provenance
 from refold.media.video.decoding import Decoders
 from refold.media.video.track import RESTORE, Track, read_track
 
-_CACHED_TRACKS = 128
+_CACHED_TRACK_BYTES = 32 << 20
 _FILES_TO_PROBE = 8
 _FILES_TO_COUNT = 256
 _LARGE_BYTES = 8 << 10
@@ -48,7 +49,7 @@ class LeRobotReader(Reader):
         self.files = folder.files(deep=True, hidden=False, links=True)
         self._tasks = metadata.read_tasks(folder, self.files, self._is_v3)
         self._rows, self._decoders = Rows(folder), Decoders()
-        self._track = functools.lru_cache(_CACHED_TRACKS)(self._read_track)
+        self._tracks = Recent[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
         entries = metadata.read_episodes(folder, self.files, self._is_v3)
         modality = (folder / layout.MODALITY_FILE).read_json() if layout.MODALITY_FILE in self.files else {}
         with reading(folder / layout.INFO_FILE):
@@ -131,6 +132,9 @@ class LeRobotReader(Reader):
                 return self._track(name)
         return None
 
+    def _track(self, name: str) -> Track:
+        return self._tracks.get(name, lambda: self._read_track(name))
+
     def _read_track(self, name: str) -> Track:
         if name not in self.files:
             raise DataError(f"the video is missing. {RESTORE}")
@@ -156,7 +160,7 @@ class LeRobotReader(Reader):
     def close(self) -> None:
         self._decoders.close()
         self._rows.close()
-        self._track.cache_clear()
+        self._tracks.clear()
 
     def _find_rows(self, entry: EpisodeEntry) -> tuple[RowFile, range]:
         file = self._rows.file(entry.data)

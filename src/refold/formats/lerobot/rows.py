@@ -5,8 +5,6 @@ from __future__ import annotations
 import bisect
 import functools
 import threading
-import weakref
-from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import accumulate, pairwise
 from typing import Any
@@ -15,24 +13,26 @@ import numpy as np
 
 from refold.data.errors import DataError
 from refold.data.field import Field
+from refold.data.recent import Recent
 from refold.data.storage import Location
 from refold.data.values import Array, Frames
 from refold.formats.lerobot.arrow import from_arrow, parquet
 
 _BLOCK_BYTES = 4 << 20
 _CACHED_BYTES = 32 << 20
-_CACHED_FOOTERS = 256
+_FOOTER_GROWTH = 8  # Parsed, against stored.
 
 
 class RowFile:
     """One data file's footer. Small row groups are read together, as a block."""
 
     def __init__(self, folder: Location, name: str) -> None:
-        self.location = folder / name
+        self.name, self.location = name, folder / name
         with parquet(self.location) as file:
             self.footer = file.metadata
             self.columns = set(file.schema_arrow.names)
         groups = [self.footer.row_group(number) for number in range(self.footer.num_row_groups)]
+        self.size = _FOOTER_GROWTH * int(self.footer.serialized_size)
         self.length = int(self.footer.num_rows)
         self.first_groups, filled = [0], 0
         for number, group in enumerate(groups):
@@ -92,36 +92,34 @@ class Rows:
     """Keeps the latest blocks up to a size, and for each thread the block of each large column that it is at."""
 
     def __init__(self, folder: Location) -> None:
-        self.file = functools.lru_cache(_CACHED_FOOTERS)(functools.partial(RowFile, folder))
         self.large: Collection[str] = ()
         """The columns that are read on their own. All the others are read together."""
-        self._alive: weakref.WeakValueDictionary[Any, Block] = weakref.WeakValueDictionary()
-        self._recent: deque[Block] = deque()
-        self._recent_bytes = 0
+        self._folder = folder
+        self._files = Recent[RowFile](_CACHED_BYTES, lambda file: file.size)
+        self._blocks = Recent[Block](_CACHED_BYTES, lambda block: block.size)
         self._of_thread = threading.local()
-        self._lock = threading.Lock()
+
+    def file(self, name: str) -> RowFile:
+        return self._files.get(name, lambda: RowFile(self._folder, name))
 
     def block(self, file: RowFile, number: int, key: str) -> Block:
         if key not in file.columns:
             raise DataError("the file lacks this column, which the first file has. Mend it.", file=file.location)
         group = key if key in self.large else ""
-        block = self._alive.get((file.location, number, group))
-        if block is None:
-            vars(self._of_thread).pop(group, None)
-            columns = [key] if group else [name for name in file.columns if name not in self.large]
-            with parquet(file.location, file.footer) as opened:
-                groups = range(*file.first_groups[number : number + 2])
-                block = Block(opened.read_row_groups(groups, columns, use_threads=False))
-            with self._lock:
-                self._alive[file.location, number, group] = block
-                self._recent.append(block)
-                self._recent_bytes += block.size
-                while self._recent_bytes > _CACHED_BYTES:
-                    self._recent_bytes -= self._recent.popleft().size
-        vars(self._of_thread)[group] = block
+        wanted, held = (file.name, number, group), vars(self._of_thread)
+        if group not in held or held[group][0] != wanted:
+            held.pop(group, None)
+            held[group] = wanted, self._blocks.get(wanted, lambda: self._read(file, number, group))
+        block: Block = held[group][1]
         return block
 
+    def _read(self, file: RowFile, number: int, group: str) -> Block:
+        columns = [group] if group else [name for name in file.columns if name not in self.large]
+        with parquet(file.location, file.footer) as opened:
+            groups = range(*file.first_groups[number : number + 2])
+            return Block(opened.read_row_groups(groups, columns, use_threads=False))
+
     def close(self) -> None:
-        with self._lock:
-            self._recent, self._recent_bytes, self._of_thread = deque(), 0, threading.local()
-        self.file.cache_clear()
+        self._files.clear()
+        self._blocks.clear()
+        self._of_thread = threading.local()

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from refold.data.field import Field
 from refold.data.statistics import Statistics
 from refold.data.storage import Location
 from refold.data.values import Array, Frames
+from refold.formats.base import Spread
 from refold.formats.lerobot.arrow import from_arrow, parquet, sides, stacked
 from refold.formats.lerobot.metadata import Json
 
@@ -68,23 +71,43 @@ def _summary(lanes: Array) -> Array:
     return np.vstack([lanes[:, 0], lanes[:, -1], lanes.mean(axis=1), lanes.std(axis=1), quantiles.T])
 
 
-def pool_numbers(files: Sequence[Location], fields: Sequence[Field], count: int) -> dict[str, Json]:
+def pool_numbers(files: Sequence[Location], fields: Sequence[Field], count: int, spread: Spread) -> dict[str, Json]:
     """Over every frame that was written. Quantiles cannot be merged from episodes, so the files are read back."""
-    pooled = {}
+    pooled: dict[str, Json] = {}
     for start in range(0, len(fields), _FIELDS_AT_ONCE):
         group = fields[start : start + _FIELDS_AT_ONCE]
-        pools = {field.key: Statistics((width_of(field),), field.dtype) for field in group}
-        batch_rows = max(1, _BATCH_BYTES // sum(field.nominal_bytes for field in group))
-        for file in files:
-            with parquet(file) as opened:
-                for batch in opened.iter_batches(batch_rows, columns=list(pools), use_threads=False):
-                    for field in group:
-                        pools[field.key].add(_finite_rows(from_arrow(batch.column(field.key), field), field))
-        for key, pool in pools.items():
-            moments = pool.moments()
-            rows = np.vstack([moments.min, moments.max, moments.mean, moments.std, pool.quantiles(_FRACTIONS)])
-            pooled[key] = as_json(np.where(moments.n > 0, rows, 0), count)
+        pools = [(field, Statistics((width_of(field),), field.dtype)) for field in group]
+        for batches in _batches(files, group):
+            spread(partial(_add, batches), pools)
+        results = spread(lambda item: as_json(_result(item[1]), count), pools)
+        pooled.update(zip((field.key for field in group), results, strict=True))
     return pooled
+
+
+def _batches(files: Sequence[Location], fields: Sequence[Field]) -> Iterator[list[Any]]:
+    rows = max(1, _BATCH_BYTES // sum(field.nominal_bytes for field in fields))
+    batches, filled = [], 0
+    for file in files:
+        with parquet(file) as opened:
+            for batch in opened.iter_batches(rows, columns=[field.key for field in fields], use_threads=False):
+                batches.append(batch)
+                if (filled := filled + len(batch)) >= rows:
+                    yield batches
+                    batches, filled = [], 0
+    if batches:
+        yield batches
+
+
+def _add(batches: Sequence[Any], item: tuple[Field, Statistics]) -> None:
+    field, pool = item
+    column = pa.concat_arrays([batch.column(field.key) for batch in batches])
+    pool.add(_finite_rows(from_arrow(column, field), field))
+
+
+def _result(pool: Statistics) -> Array:
+    moments = pool.moments()
+    rows = np.vstack([moments.min, moments.max, moments.mean, moments.std, pool.quantiles(_FRACTIONS)])
+    return np.where(moments.n > 0, rows, 0)
 
 
 def as_json(rows: Array, count: int) -> Json:

@@ -201,13 +201,27 @@ class LeRobotWriter(Writer):
         with ExitStack() as stack:
             yield TaskSink(self, self._seen[task.number], self._placements[task.number], spread, stack)
 
+    def _by_split(self, written: Sequence[Written]) -> Iterator[tuple[str, list[Seen], list[Written]]]:
+        """Those that have any episodes left."""
+        for split in self._roots:
+            if numbers := [t.number for t in self.output.tasks if t.span.split == split and self._seen[t.number]]:
+                yield split, [episode for n in numbers for episode in self._seen[n]], [written[n] for n in numbers]
+
+    def gather(self, written: Sequence[Written], spread: Spread) -> None:
+        numeric = list(filter(has_statistics, column_fields(self.schema)))
+        for split, episodes, own in self._by_split(written):
+            root = self._roots[split]
+            data = [self.output.folder / name for task in own for name in task.files if name.startswith(f"{root}data/")]
+            pooled = stats.pool_numbers(data, numeric, sum(episode.length for episode in episodes), spread)
+            for field in self.pictures:
+                pooled[field.key] = stats.PixelTally(field, (task.facts[field.key] for task in own)).result()
+            (self.output.folder / root / layout.STATS_FILE).write_json(pooled)
+
     def finish(self, written: Sequence[Written]) -> Finished:
         files, infos = [], {}
-        for split, root in self._roots.items():
-            if numbers := [t.number for t in self.output.tasks if t.span.split == split and self._seen[t.number]]:
-                episodes = [episode for number in numbers for episode in self._seen[number]]
-                files += [root + name for name in self._finish_split(root, episodes, [written[n] for n in numbers])]
-                infos[split] = json.dumps(self._info(split, episodes), indent=4).encode() + b"\n"
+        for split, episodes, own in self._by_split(written):
+            files += [self._roots[split] + name for name in self._finish_split(self._roots[split], own)]
+            infos[split] = json.dumps(self._info(split, episodes), indent=4).encode() + b"\n"
         if self.manifest == layout.INFO_FILE:
             return Finished(next(iter(infos.values())), files)
         for split, info in infos.items():
@@ -216,20 +230,16 @@ class LeRobotWriter(Writer):
         manifest = json.dumps({"format": "lerobot", "version": layout.SPLITS_VERSION, "splits": list(infos)})
         return Finished(manifest.encode() + b"\n", files, dict.fromkeys(infos, layout.INFO_FILE))
 
-    def _finish_split(self, root: str, episodes: Sequence[Seen], written: Sequence[Written]) -> list[str]:
+    def _finish_split(self, root: str, written: Sequence[Written]) -> list[str]:
         folder = self.output.folder / root
         names = [name.removeprefix(root) for task in written for name in task.files]
-        data = [folder / name for name in names if name.startswith("data/")]
-        numeric = list(filter(has_statistics, column_fields(self.schema)))
-        pooled = stats.pool_numbers(data, numeric, sum(episode.length for episode in episodes))
-        for field in self.pictures:
-            pooled[field.key] = stats.PixelTally(field, (task.facts[field.key] for task in written)).result()
-        documents = {layout.STATS_FILE: pooled, **({layout.MODALITY_FILE: self._modality} if self._modality else {})}
-        for name, document in documents.items():
-            (folder / name).write_json(document)
+        files = [*self.version.finish(folder, names, list(self.task_numbers[root])), layout.STATS_FILE]
+        if self._modality:
+            (folder / layout.MODALITY_FILE).write_json(self._modality)
+            files.append(layout.MODALITY_FILE)
         for name in self._side_files:
             self.output.source.reader.sources[0].locate(name).copy_to(folder / name)
-        return [*self.version.finish(folder, names, list(self.task_numbers[root])), *documents, *self._side_files]
+        return [*files, *self._side_files]
 
     def _info(self, split: str, episodes: Sequence[Seen]) -> dict[str, Any]:
         about = self._source.get("info", {})

@@ -17,7 +17,7 @@ from refold.data.values import Array, Frames
 from refold.media.video.packets import is_well_formed, starts_afresh
 from refold.media.video.track import RESTORE, Track, box
 
-_READ_BYTES = 1 << 20
+_READ_BYTES = 4 << 20
 _MATRIX = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 _PLAIN, _WIDE = b"\0\0\0\0", b"\1\0\0\0"  # Version 0 of a box, and version 1 with its 64-bit times.
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import threading
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
-from pydantic.dataclasses import dataclass
 
 from refold.data.values import Array
 

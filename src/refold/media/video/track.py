@@ -102,20 +102,21 @@ def read_track(file: BinaryIO, read: Callable[[int, int], bytes]) -> Track:
 def _parse(file: BinaryIO, read: Callable[[int, int], bytes]) -> Track:
     file_size = file.seek(0, 2)
     movie = _find_movie(file, file_size)
-    tracks = [body for name, body in _boxes(movie) if name == b"trak"]
-    handlers = [bytes(_inside(track, b"mdia", b"hdlr")[8:12]) for track in tracks]
-    track = tracks[handlers.index(b"vide")]
-    tables = dict(_boxes(_inside(track, b"mdia", b"minf", b"stbl")))
+    tracks = [dict(_boxes(body)) for name, body in _boxes(movie) if name == b"trak"]
+    media = [dict(_boxes(track[b"mdia"])) for track in tracks]
+    handlers = [bytes(own[b"hdlr"][8:12]) for own in media]
+    number, about = handlers.index(b"vide"), dict(_boxes(movie))
+    tables = dict(_boxes(dict(_boxes(media[number][b"minf"]))[b"stbl"]))
     name, entry = next(_boxes(tables[b"stsd"][8:]))
     # The bit rate differs from file to file, and would keep their packets apart.
     parts = {kind: body for kind, body in _boxes(entry[_ENTRY_HEADER - 8 :]) if kind != b"btrt"}
     description = box(name, entry[: _ENTRY_HEADER - 8], *(box(kind, body) for kind, body in parts.items()))
-    rate = _timescale(_inside(track, b"mdia", b"mdhd"))
+    rate = _timescale(media[number][b"mdhd"])
     known = next((kind for kind in _CODECS if kind in parts), None)
     samples = None
-    if known and b"mvex" not in dict(_boxes(movie)):
+    if known and b"mvex" not in about:
         codec, extradata = _CODECS[known], bytes(parts[known])
-        samples = _edited(_tabled(tables, file_size), track, rate / _timescale(_inside(movie, b"mvhd")))
+        samples = _edited(_tabled(tables, file_size), tracks[number].get(b"edts"), rate / _timescale(about[b"mvhd"]))
     if samples is None:
         codec, extradata, samples = _demuxed(file)
     return Track(read, codec, extradata, description, rate, samples, b"soun" in handlers)
@@ -149,12 +150,6 @@ def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
         name, header, size = _header(data, len(data))
         yield name, data[header:size]
         data = data[max(size, header) :]
-
-
-def _inside(data: memoryview, *path: bytes) -> memoryview:
-    for name in path:
-        data = dict(_boxes(data))[name]
-    return data
 
 
 def _timescale(header: memoryview) -> int:
@@ -194,11 +189,11 @@ def _tabled(tables: dict[bytes, memoryview], file_size: int) -> Samples:
     return Samples(offsets, sizes, times, is_key, np.ones(count, bool))
 
 
-def _edited(samples: Samples, track: memoryview, ticks_per_movie_tick: float) -> Samples | None:
+def _edited(samples: Samples, edts: memoryview | None, ticks_per_movie_tick: float) -> Samples | None:
     """Apply the usual edit list, which only moves the first frame to time 0. None for any other."""
-    if b"edts" not in dict(_boxes(track)) or not len(samples.times):
+    if edts is None or not len(samples.times):
         return samples
-    edits = _inside(track, b"edts", b"elst")
+    edits = dict(_boxes(edts))[b"elst"]
     count, duration, start = struct.unpack_from(">IQq" if edits[0] else ">IIi", edits, 4)
     times = samples.times - start
     shows_all = count == 1 and times.min() == 0 and times.max() < duration * ticks_per_movie_tick
