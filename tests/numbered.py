@@ -57,7 +57,7 @@ def write_video(path, numbers, kind="h264", fps=10, times=None, keys=(), options
 
 def numbers_in_video(path):
     with av.open(str(path)) as container:
-        return [number_in(frame.to_ndarray(format="rgb24", threads=1)) for frame in container.decode(video=0)]
+        return [number_in(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
 
 
 def packets_in(folder):

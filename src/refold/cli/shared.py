@@ -117,7 +117,7 @@ def run_and_report(
 def _report_steps(job: Job) -> None:
     from refold.rewriting.summary import describe_changes
 
-    changes = list(describe_changes(job.plan))
+    changes = list(describe_changes(job.plan, job.writer.stored))
     say("Fields changed:" if changes else "Fields changed: none")
     say_table(changes)
     if job.left_for_loader:

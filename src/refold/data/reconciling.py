@@ -26,12 +26,16 @@ class Reconciled:
         self._names = names if len(set(names)) == len(names) else [str(part.reader.location) for part in parts]
         self._changes: list[dict[str, Callable[[Array], Array]]] = [{} for _ in parts]
         self.conflicts: dict[str, Conflict] = {}
+        keys = {key: None for part in parts for key in part.schema}
+        fields = [self._unite(key, [part.schema.get(key) for part in parts]) for key in keys]
         rates = [part.schema.fps for part in parts]
         if len(set(rates) - {None}) > 1:
             each = self._each([f"{rate:g} fps" if rate else "none" for rate in rates])
-            raise UsageError(f"the sources differ in their frame rate: {each}. Run `subsample` on the faster first.")
-        keys = {key: None for part in parts for key in part.schema}
-        fields = [self._unite(key, [part.schema.get(key) for part in parts]) for key in keys]
+            others = "".join(f"\n  - {key}: {conflict.reason}" for key, conflict in self.conflicts.items())
+            raise UsageError(
+                f"the sources differ in their frame rate: {each}. Run `subsample` on the faster first."
+                + f" They also differ in these fields:{others}" * bool(others)
+            )
         self.schema = Schema(fields, None if None in rates else rates[0])
 
     def columns(self, part: int, episode: Episode) -> Mapping[str, Column]:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 from refold.data.dataset import Dataset, Reader
 from refold.data.episode import Episode
 from refold.data.errors import UsageError
+from refold.data.field import Field
 from refold.data.registry import Registry
 from refold.data.schema import Schema
 from refold.data.splits import Span
@@ -100,6 +101,8 @@ class Writer(ABC):
     OPTIONS: ClassVar[tuple[str, ...]] = ()
     TAKES_ROWS: ClassVar[bool] = False
     """Its sink writes the same for a block of a table's rows as for each of them in turn."""
+    REDOES: ClassVar[Collection[str]] = ()
+    """The keys that it works out anew, so that nothing is lost if merged sources differ in them."""
     SURVEYS: ClassVar[bool] = False
     """It must know all episodes before it writes any: `look` sees each, and then `arrange` is called."""
 
@@ -110,6 +113,8 @@ class Writer(ABC):
     losses: Sequence[str] = ()
     """What the format cannot hold. Any stops the run, unless the user allows it."""
     notes: Sequence[str] = ()
+    stored: Mapping[str, Field] = {}
+    """By their keys in the output's schema, any fields that it stores under another key or in another way."""
     remembered: Mapping[str, Any] = {}
     """What the source's format said about the dataset, for `refold.json` to keep until it is converted back."""
 

@@ -80,6 +80,9 @@ class Conversion:
     def _relinked(self, field: Field) -> Field:
         return field.replace(camera=self.keys.get(field.camera or ""), rows=self.keys.get(field.rows or ""))
 
+    def stored(self) -> dict[str, Field]:
+        return {old: self._fields[new] for old, new in self.keys.items()}
+
     def recorded(self) -> Schema:
         """The schema for `refold.json`, with the notes that the way back needs."""
         kept = (*self.remembered, CONVERTED) if self.remembered else ()

@@ -154,7 +154,9 @@ class Job:
 
     def announce(self, allow_loss: bool, about_storage: bool = True) -> None:
         """Say what the user should know before any work starts, and stop if data would be lost unasked."""
-        _admit("the sources differ in these fields", list(self.conflicts.values()), allow_loss)
+        redone = FORMATS[self.format]().writer().REDOES if self.format.startswith(self.dataset.reader.format) else ()
+        differences = [text for key, text in self.conflicts.items() if key not in redone]
+        _admit("the sources differ in these fields", differences, allow_loss)
         self.admit_losses(self.writer.losses, allow_loss)
         for note in (*self.plan.notes(about_storage=about_storage), *self.writer.notes):
             warn(note)

@@ -144,5 +144,5 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome], wor
 
 
 def _summary(job: Job, record: Provenance, reused: int) -> Summary:
-    changes = dict(describe_changes(job.plan))
+    changes = dict(describe_changes(job.plan, job.writer.stored))
     return Summary(**record.summary, changes=changes, left_for_loader=job.left_for_loader, reused=reused)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from refold.data.field import Field
 from refold.media.video import is_video
-from refold.recipe.plan import Plan
+from refold.recipe.plan import Lineage, Plan
 
 
 @dataclass(frozen=True)
@@ -30,27 +30,29 @@ class Summary:
     """Source episodes that an earlier run of the same job had dealt with."""
 
 
-def describe_changes(plan: Plan) -> Iterator[tuple[str, str]]:
+def describe_changes(plan: Plan, stored: Mapping[str, Field]) -> Iterator[tuple[str, str]]:
+    """`stored` is the writer's."""
     before, after = plan.input, plan.schema
     renamed = set()
-    for key, field in after.items():
-        lineage = plan.lineage.get(key)
-        if lineage is None:
+    for key, planned in after.items():
+        field = stored.get(key, planned)
+        lineage = plan.lineage.get(key, Lineage(frozenset([key]), None, ""))
+        if key not in plan.lineage and (field.key, field.encoding) == (key, planned.encoding):
             continue
         origin = next(iter(lineage.inputs)) if len(lineage.inputs) == 1 else None
         origin = key if key in lineage.inputs else None if origin in after else origin
         if origin is None:
-            yield key, f"added: {describe_stored(field)}"
+            yield field.key, f"added: {describe_stored(field)}"
             continue
         was, now = describe_stored(before[origin]), describe_stored(field)
-        remarks = [f"renamed from {origin}"] * (origin != key)
+        remarks = [f"renamed from {origin}"] * (origin != field.key)
         if was != now:
             remarks.append(f"{was} -> {now}")
         elif lineage.computed_by:
             remarks.append(f"changed by {lineage.computed_by}")
         renamed.add(origin)
         if remarks:
-            yield key, ", ".join(remarks)
+            yield field.key, ", ".join(remarks)
     yield from ((key, "removed") for key in before if key not in after and key not in renamed)
 
 

@@ -38,7 +38,7 @@ def test_every_sample_opens_with_the_values_of_its_files(samples, name):
     folder = samples / "data" / name
     dataset = refold.open(folder)
     rows = pa.concat_tables(pq.ParquetFile(path).read() for path in sorted(folder.glob("data/*/*.parquet")))
-    assert dataset.reader.lengths("train") == [len(episode) for episode in dataset]
+    assert dataset.reader.lengths(dataset.spans[0]) == [len(episode) for episode in dataset]
     for key, field in dataset.schema.items():
         if key in rows.column_names and not field.is_picture:
             assert [v for episode in dataset for v in np.asarray(episode[key]).tolist()] == rows[key].to_pylist(), key
@@ -149,7 +149,7 @@ def test_files_are_followed_where_the_metadata_is_stale(tmp_path):
         assert [shown(episode) for episode in dataset] == [[0, 1, 2], [7, 8, 9, 10, 11]]
     said = " ".join(str(warning.message) for warning in warnings)
     assert "2 episodes, not 3" in said and "found by their names" in said and "5 rows, not the 9" in said
-    assert dataset.reader.lengths("train") == [3, 5]
+    assert dataset.reader.lengths(dataset.spans[0]) == [3, 5]
 
 
 def test_declared_splits_are_read_and_linked_folders_entered(tmp_path):

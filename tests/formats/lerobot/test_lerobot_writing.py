@@ -310,6 +310,15 @@ def test_gr00t_keeps_its_annotations_and_modality(samples, tmp_path, cli):
     assert modality["state"] == read_json(source / "meta/modality.json")["state"]
 
 
+def test_merged_annotations_keep_their_texts(samples, tmp_path):
+    source = samples / "data/lerobot/gr00t_sim_v20"
+    refold.rewrite(source, tmp_path / "one", recipe({"filter": {"episodes": [3]}}, {"set_task": {"text": "salt"}}))
+    refold.rewrite([tmp_path / "one", refold.open(source, "train[4:]")], tmp_path / "both")
+    both, key = refold.open(tmp_path / "both"), "annotation.human.action.task_description"
+    texts = [both.schema[key].class_names(episode[key])[0] for episode in both]
+    assert texts == [episode["task"][0] for episode in both] == ["salt", refold.open(source)[4]["task"][0]]
+
+
 def test_merging_reports_how_the_sources_differ(tmp_path, cli):
     first = write_numbered(tmp_path / "a", [3], rollovers={FRONT: [], WRIST: []})
     second = write_numbered(tmp_path / "b", [4], first=50)

@@ -44,6 +44,7 @@ _STALE = ("*stats*.json*", "*statistics*.json*")
 
 class LeRobotWriter(Writer):
     OPTIONS = ("images",)
+    REDOES = tuple(layout.BOOKKEEPING)
     SURVEYS = True
     VERSION: ClassVar[type[Version]] = V3
 
@@ -53,10 +54,10 @@ class LeRobotWriter(Writer):
             raise UsageError("LeRobot needs a frame rate, and the source records none. State it with --fps.")
         self.fps = output.schema.fps
         self._conversion = conversion = to_lerobot(output, self.VERSION is V3)
-        self.schema = schema = conversion.schema()
-        self.losses, self.remembered = conversion.losses, conversion.remembered
-        self._annotations = [field for field in schema.values() if notes_of(field).get("is_annotation")]
-        self._annotations = [field for field in self._annotations if field.names or field.dtype == "string"]
+        schema = conversion.schema()
+        self.losses, self.stored, self.remembered = conversion.losses, conversion.stored(), conversion.remembered
+        annotations = (field for field in schema.values() if notes_of(field).get("is_annotation"))
+        self._annotations = [field for field in annotations if field.names or field.dtype == "string"]
         numbered = (field.replace(kind="array", dtype="int64", names=None) for field in self._annotations)
         self.schema = schema = schema.with_fields(numbered)
         self.version = self.VERSION(schema)
@@ -99,7 +100,8 @@ class LeRobotWriter(Writer):
 
     def recorded_schema(self) -> Schema:
         recorded = self._conversion.recorded()
-        return recorded.without(field.key for field in self._annotations)
+        numbered = {"kind": "category", "dtype": "int64", "names": None}
+        return recorded.with_fields(recorded[field.key].replace(**numbered) for field in self._annotations)
 
     def converted(self, source: Episode) -> tuple[Episode, dict[str, list[str]]]:
         """The episode under LeRobot's keys, and for the task and each annotation, the text of every frame."""

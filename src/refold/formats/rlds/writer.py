@@ -39,7 +39,7 @@ class RldsWriter(Writer):
         super().__init__(output)
         self._conversion = conversion = to_rlds(output)
         self._schema = schema = conversion.schema()
-        self.losses, self.remembered = conversion.losses, conversion.remembered
+        self.losses, self.stored, self.remembered = conversion.losses, conversion.stored(), conversion.remembered
         source = output.source.native.get("rlds", {})
         self._info = dict(source.get("info") or _new_info(output))
         if "features" in source and set(schema) != {leaf.key for leaf in leaves_of(source["features"])}:

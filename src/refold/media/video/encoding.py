@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import av
 
+from refold.data.errors import UsageError
 from refold.data.field import Size
 from refold.media.video.clips import exact_rate
 
@@ -33,6 +34,8 @@ class Settings(NamedTuple):
 
     def objection(self) -> str | None:
         """Why the codec cannot take this size, if it cannot."""
+        if _ENCODERS[self.codec] not in av.codecs_available:
+            raise UsageError(f"this build of PyAV cannot encode {self.codec}. Upgrade it, or `encode` another format.")
         is_odd = any(side % 2 for side in self.size)
         if is_odd and self.codec != "av1" and not self.is_depth:
             return "it needs even sides"
