@@ -121,10 +121,6 @@ class Writer(ABC):
     def __init__(self, output: Output) -> None:
         self.output = output
 
-    def stored_keys(self) -> Mapping[str, str]:
-        """What its reader will call each field, where that may differ from the field's key."""
-        return {}
-
     def recorded_schema(self) -> Schema:
         """The fields under the keys that its reader will give them."""
         return self.output.schema.portable()

@@ -132,7 +132,7 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome], wor
         "frames": sum(outcome.frames for outcome in outcomes),
         "bytes_before": sum(task.size for task in job.tasks),
     }
-    renamed = {key: stored for key, stored in job.writer.stored_keys().items() if key != stored}
+    renamed = {key: field.key for key, field in job.writer.stored.items() if key != field.key}
     entry = {**job.record, "source": source, **({"renamed": renamed} if renamed else {})}
     history = [*map(dict, job.dataset.history), entry]
     written, crew = [outcome.written for outcome in outcomes], Crew(workers)

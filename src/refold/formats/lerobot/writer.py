@@ -95,9 +95,6 @@ class LeRobotWriter(Writer):
         stale = [name for name in others if not self.output.is_copy and any(fnmatchcase(name, p) for p in _STALE)]
         return [name for name in others if name not in stale], stale
 
-    def stored_keys(self) -> Mapping[str, str]:
-        return self._conversion.keys
-
     def recorded_schema(self) -> Schema:
         recorded = self._conversion.recorded()
         numbered = {"kind": "category", "dtype": "int64", "names": None}

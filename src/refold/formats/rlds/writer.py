@@ -61,9 +61,6 @@ class RldsWriter(Writer):
         names = (INFO_FILE, FEATURES_FILE, *self._labels, *self._side_files)
         self.patterns = [f"{glob.escape(self._info['name'])}-*.tfrecord-*", *map(glob.escape, names)]
 
-    def stored_keys(self) -> Mapping[str, str]:
-        return self._conversion.keys
-
     def recorded_schema(self) -> Schema:
         return self._conversion.recorded()
 
