@@ -18,6 +18,11 @@ def test_a_printed_copy_is_the_preset(name, cli, tokenizer, tmp_path):
     assert "# It leaves to" in printed
 
 
+def test_the_enlarging_that_a_policy_needs_draws_no_warning(cli, tmp_path):
+    done = cli("run", write_rlds(tmp_path / "in"), tmp_path / "out", "--recipe", "gr00t")
+    assert (done.status, "enlarged" in done.err) == (0, False), done.err
+
+
 def test_the_lists(cli):
     assert [line.split()[0] for line in cli("presets").out.splitlines()[:6]] == [*POLICIES, "oxe/DATASET"]
     assert "only the successful episodes" in cli("presets", "oxe").out

@@ -75,16 +75,22 @@ class Resize(Filling, Resampling):
         "All but `stretch` keep the aspect: `pad` fills the rest, `cover` crops. `contain` and `outside` scale "
         "as those two do, and neither fill nor crop.",
     )
-    upscale: bool = option(True, "If false, no side is ever enlarged: such a picture is left alone, or only padded.")
+    upscale: bool | None = option(
+        None,
+        "If false, no side is ever enlarged: such a picture is left alone, or only padded. Unless it is true, "
+        "enlarging a dataset's pictures draws a warning.",
+    )
     align: Align = option("center", "Where the picture lies, for `pad` and `cover`.")
     size_rounding: Literal["nearest", "down"] = option("nearest", "For the side that the aspect decides.")
 
     def fixed_size(self) -> Size | None:
-        return self.size if self.fit == "pad" or (self.upscale and self.fit in ("stretch", "cover")) else None
+        return (
+            self.size if self.fit == "pad" or (self.upscale is not False and self.fit in ("stretch", "cover")) else None
+        )
 
     def warp(self, size: Size, rng: np.random.Generator | None) -> Warp:
         scaled = self._scaled(size)
-        if not self.upscale and (scaled[0] > size[0] or scaled[1] > size[1]):
+        if self.upscale is False and (scaled[0] > size[0] or scaled[1] > size[1]):
             if self.fit != "pad":
                 return Warp(size, size)
             scaled = size
@@ -103,6 +109,6 @@ class Resize(Filling, Resampling):
         return height, width
 
     def notes(self, camera: Camera, warp: Warp | None) -> Iterable[Note]:
-        if warp and max(warp.a, warp.e) > 1:
+        if warp and not self.upscale and max(warp.a, warp.e) > 1:
             before = "x".join(map(str, warp.before))
             yield Note(f"{camera.picture.key!r} is enlarged from {before}. `upscale: false` would not.", True)

@@ -14,7 +14,7 @@ transforms:
         action: [action]
         task: [task, language_instruction, observation/natural_language_instruction]
 
-  - resize: {size: [256, 256], fit: outside, interpolation: overlap}
+  - resize: {size: [256, 256], fit: outside, interpolation: overlap, upscale: true}
 
   # YOUR ROBOT. The actions are absolute. To make all but the gripper relative to the state, with bounds for each step
   # of the chunk, add `dims: [-1]` to the first step here, and take the two lines that are comments.
@@ -34,7 +34,7 @@ transforms:
 
   # 230 of 256 pixels a side. On the robot this crop is the centre.
   - random_crop: {fraction: 0.8984375}
-  - resize: {size: [256, 256], fit: outside, interpolation: overlap}
+  - resize: {size: [256, 256], fit: outside, interpolation: overlap, upscale: true}
 
   - lowercase: {keys: [task]}
   - remove_punctuation: {keys: [task]}

@@ -2,6 +2,7 @@
 #
 # It reproduces the windows, masks, scaling and crops of Octo's pre-training, conditioned on language.
 # `image_primary_mask` is its `timestep_pad_mask`, and `action_mask` is that AND its `action_pad_mask`, for each step.
+# Its `pad_mask_dict` is in the images' masks too. For the text it is `task_mask[1]`, as empty text is one token.
 # It leaves to the model's code: scaling the pixels, and dropping or rephrasing the task at random.
 # It differs in that brightness is a factor, where TensorFlow adds an offset, and hue turns in YIQ and not in HSV.
 
@@ -23,8 +24,8 @@ transforms:
         task: [language_instruction, task, observation/natural_language_instruction]
 
   # Without `precise`, resizing is faster, and a few pixels at saturated edges differ from TensorFlow's.
-  - resize: {keys: [image_primary], size: [256, 256], interpolation: lanczos3, precise: true}
-  - resize: {keys: [image_wrist], size: [128, 128], interpolation: lanczos3, precise: true}
+  - resize: {keys: [image_primary], size: [256, 256], interpolation: lanczos3, precise: true, upscale: true}
+  - resize: {keys: [image_wrist], size: [128, 128], interpolation: lanczos3, precise: true, upscale: true}
   # The gripper is not scaled. For a robot without one, remove `skip`.
   - normalize: {keys: [action], skip: [-1], method: mean_std, epsilon: 1e-8, invert_epsilon: false}
 

@@ -21,7 +21,7 @@ transforms:
         task: [language_instruction, task, observation/natural_language_instruction]
 
   # Without `precise`, resizing is faster, and a few pixels at saturated edges differ from TensorFlow's.
-  - resize: {size: [224, 224], interpolation: lanczos3, precise: true}
+  - resize: {size: [224, 224], interpolation: lanczos3, precise: true, upscale: true}
   # The gripper is not scaled, so it must lie within -1 and 1. For a robot without one, remove `skip`.
   - normalize:
       keys: [action]

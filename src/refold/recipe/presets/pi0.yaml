@@ -15,7 +15,7 @@ transforms:
         action: [action, actions]
         task: [language_instruction, task, observation/natural_language_instruction]
 
-  - resize: {size: [224, 224], fit: pad, size_rounding: down, interpolation: bilinear}
+  - resize: {size: [224, 224], fit: pad, size_rounding: down, interpolation: bilinear, upscale: true}
   - window: {keys: [action], future: 50}
   # YOUR ROBOT. `skip` lists the grippers, which stay absolute: [6, 13] for ALOHA, and [] for none.
   # Remove the step if the actions are relative already, as Bridge's are.

@@ -21,6 +21,7 @@ transforms:
       size_rounding: down
       interpolation: bilinear
       antialias: false
+      upscale: true
   # LeRobot's statistics are of single frames, so this comes before the window.
   - normalize: {keys: [action, observation.state], method: mean_std, epsilon: 1e-8, invert_epsilon: false}
   - window: {keys: [action], future: 50}
