@@ -1,4 +1,5 @@
 import json
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -252,6 +253,26 @@ def test_a_step_that_fails_on_one_episode(cli, tmp_path):
     finding = findings(cli, source, "-t", json.dumps(step))[0]
     assert (finding["code"], finding["episode"]) == ("recipe-fails", 2)
     assert_mends(cli, source, finding, tmp_path, [step])
+
+
+def test_no_line_is_offered_that_would_break_the_recipe(cli, tmp_path):
+    episodes = [{**sound_episode(seed), TEXT: [""] * 24} for seed in range(2)]
+    source = write(tmp_path / "source", episodes)
+    assert findings(cli, source, "-t", "normalize: [action]")[0]["fix"] == f"drop: {{keys: [{TEXT}]}}"
+    assert findings(cli, source, "-t", "normalize: [action]", "-t", f"lowercase: [{TEXT}]")[0]["fix"] is None
+
+
+def test_frames_keep_the_sources_numbers_after_prepare_has_dropped_some():
+    class SkipFive(refold.Transform):
+        step_name: ClassVar[str] = "skip_five"
+
+        def bind(self, schema):
+            yield refold.Keep(lambda episode: np.arange(5, len(episode)))
+
+    episode = sound_episode(0)
+    episode["action"][[2, 9], 0] = np.nan
+    (finding,) = Check(make_dataset(FIELDS, [episode]), refold.Recipe(prepare=(SkipFive(),))).run().findings
+    assert (finding.code, finding.frame) == ("not-finite", 9)
 
 
 def test_a_wrong_recipe_or_output_is_a_wrong_call(cli, sound):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import zlib
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from fastcrc import crc32
 
 from refold.data.episode import Episode
 from refold.data.field import Field, shape_fits
@@ -97,8 +97,7 @@ def _skim(episode: Episode, field: Field, length: int) -> tuple[dict[int, int], 
             absent.append(frame)
         elif isinstance(cell, EncodedImage):
             data = memoryview(cell.data)
-            # Whatever changes in a compressed picture shifts all that follows it.
-            marks[frame] = zlib.crc32(data[::61].tobytes(), zlib.crc32(data[-4096:], len(data)))
+            marks[frame] = crc32.iscsi(data)
             sizes[frame] = len(data)
             if len(suspects) < _SAMPLED_FRAMES and not _seems_whole(data, field):
                 suspects.append(frame)
@@ -151,7 +150,7 @@ def _glance(pixels: Array, field: Field) -> Glance:
     if field.kind != "mask" and pixels.ndim == 3 and _blank(pixels[::step, ::step], field):
         blank = _blank(pixels, field)
     if not _is_video(field):
-        return Glance(blank, np.array([zlib.crc32(np.ascontiguousarray(pixels).data)]))
+        return Glance(blank, np.array([crc32.iscsi(pixels.tobytes())]))
     from PIL import Image
 
     plane = Image.fromarray(pixels[..., pixels.shape[2] // 2].astype(np.float32))

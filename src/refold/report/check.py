@@ -27,6 +27,7 @@ from refold.report.cameras import Effort, look_at_cameras
 from refold.report.cells import is_narrow, look_at_cells, read_lanes
 from refold.report.duplicates import Duplicates
 from refold.report.findings import Collector, Finding
+from refold.report.mending import fits_recipe
 from refold.report.motion import look_at_clock, look_at_motion
 from refold.report.pieces import Piece, last_name, origins_of, with_origins
 from refold.report.profiles import Extremes, Profile, constant_dimensions, is_measurement
@@ -122,8 +123,16 @@ class Check:
         ]
         for finding in found:
             self._collector.add(finding)
-        self.findings = self._collector.findings()
+        self.findings = [self._vetted(finding) for finding in self._collector.findings()]
         return self
+
+    def _vetted(self, finding: Finding) -> Finding:
+        if finding.fix is None or not self._recipe.steps:
+            return finding
+        with _heard():
+            fit = self._recipe.fits.get(self.dataset.reader.name) or next(iter(self._recipe.fits.values()), None)
+            fits = fits_recipe(finding.fix, self._recipe, fit, self.dataset.schema)
+        return finding if fits else dataclasses.replace(finding, fix=None)
 
     def _bind(self) -> None:
         recipe = self._recipe
@@ -139,7 +148,7 @@ class Check:
             with located(step=step.label):
                 for op in step.ops:
                     op.check(self.dataset)
-        self.meters = effects.meters_of(recipe, self.plan)
+        self._recipe, self.meters = recipe, effects.meters_of(recipe, self.plan)
 
     def _read_all(self, workers: int, progress: Progress | None) -> None:
         blocks = (block for span in self.dataset.spans for block in self.dataset.blocks(span, self.plan.takes_rows))
@@ -153,7 +162,7 @@ class Check:
                         progress(done, len(self.dataset))
 
     def _look_at(self, span: Span) -> list[Piece]:
-        piece, source = Piece(span, self.is_table), None
+        piece, source = Piece(span, self.is_table, self.dataset.reader.folder), None
         with piece.guard(can_filter=False):
             source = with_origins(self.dataset.block(span))
         if source is not None:

@@ -108,8 +108,7 @@ class Finding:
         place = error.place
         code = next((code for code, words in _DAMAGE.items() if words.search(error.message)), "unreadable")
         code = "recipe-fails" if code == "unreadable" and place.get("step") else code
-        file = getattr(place.get("file"), "name", place.get("file"))
-        where = str(RefoldError("", file=file, line=place.get("line"), step=place.get("step")))
+        where = str(RefoldError("", file=place.get("file"), line=place.get("line"), step=place.get("step")))
         can_skip = place.get("episode") is not None and not isinstance(error, MetadataError)
         skip = " `refold run --skip-bad` leaves it out." * (can_skip and not can_filter)
         named: dict[str, Any] = {name: place.get(name) for name in ("split", "episode", "field", "frame")}

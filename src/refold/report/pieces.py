@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from refold.data.episode import Episode
 from refold.data.errors import DataError
 from refold.data.field import SCRATCH_PREFIX, Field
 from refold.data.splits import Span
+from refold.data.storage import Location
 from refold.data.values import Array, Frames
 from refold.report.findings import Finding, Fix
 
@@ -49,8 +51,8 @@ def origins_of(episode: Episode) -> Frames:
 class Piece:
     """Gathers what one thread learns. It keeps nothing of the episode itself, which may be large."""
 
-    def __init__(self, span: Span, is_table: bool) -> None:
-        self.span, self.is_table = span, is_table
+    def __init__(self, span: Span, is_table: bool, folder: Location) -> None:
+        self.span, self.is_table, self._folder = span, is_table, folder
         self.origins: Frames = np.zeros(0, np.int64)
         self.findings: list[Finding] = []
         self.failed = False
@@ -97,6 +99,8 @@ class Piece:
         except (DataError, OSError) as cause:
             error = cause if isinstance(cause, DataError) else DataError(f"{cause}.")
             error.place = {"split": self.span.split, "episode": self.span.start, **place, **error.place}
+            if "file" in error.place:
+                error.place["file"] = str(error.place["file"]).removeprefix(f"{self._folder}{os.sep}")
             self.failed = True
             finding = Finding.of_error(error, can_filter=can_filter)
             if not any(dataclasses.replace(earlier, field=finding.field) == finding for earlier in self.findings):

@@ -22,21 +22,19 @@ _STATISTICS_FILE = re.compile(
 )
 _TOLERANCE = 0.02
 """Of the dimension's range, or for a mean or deviation, five times as much of its deviation."""
-_WRONG_COUNT = re.compile(r"there are \d+ \w+, not|has \d+ rows, not|is [(\[\d][^a-z]*, not")
+_WRONG_COUNT = re.compile(r"there are \d+ \w+, not|has \d+ rows, not|which has no files|is [(\[\d][^a-z]*, not")
 
 
-def from_warning(text: str, dataset: Dataset | None) -> Finding:
+def from_warning(text: str, dataset: Dataset) -> Finding:
     """A reader warns where it can follow the files in spite of the metadata. Other readers may not."""
     code = "metadata-mismatch" if _WRONG_COUNT.search(text) else "irregular-source"
-    named = re.match(r"episode (\d+) of", text)
-    splits = [
-        span.split
-        for span in (dataset.spans if dataset and named else ())
-        if named and span.start <= int(named[1]) < span.stop
-    ]
-    return Finding(
-        code, text, splits[0] if len(splits) == 1 else None, int(named[1]) if named else None, can_filter=False
-    )
+    if camera := re.search(r"the camera '(.+)',", text):
+        return Finding(code, text, field=camera[1])
+    if not (named := re.match(r"episode (\d+) of", text)):
+        return Finding(code, text)
+    episode = int(named[1])
+    splits = [span.split for span in dataset.spans if span.start <= episode < span.stop]
+    return Finding(code, text, splits[0] if len(splits) == 1 else None, episode, can_filter=False)
 
 
 def look_at_videos(source: Episode, piece: Piece) -> None:
