@@ -79,8 +79,18 @@ def test_a_planted_fault_is_found_at_its_place_and_mended(cli, tmp_path, code, p
     (finding,) = found = findings(cli, source)
     assert places(found, code) == [("train", 3, field, frame)]
     assert cli("check", source, "--strict").status == 1
-    if not code.startswith("idle"):
-        assert_mends(cli, source, finding, tmp_path)
+    assert_mends(cli, source, finding, tmp_path)
+
+
+def test_one_trim_cuts_all_idle_starts_and_no_motion(cli, tmp_path):
+    episodes = [sound_episode(seed) for seed in range(5)]
+    for number, episode in enumerate(episodes):
+        hold(slice(10), 0)(episode, None)
+        episode["action"][1:10] += 2e-4 * number
+    source = write(tmp_path / "source", episodes)
+    (finding,) = findings(cli, source)
+    assert_mends(cli, source, finding, tmp_path)
+    assert [len(episode) for episode in refold.open(tmp_path / "mended")] == [15] * 5
 
 
 def test_a_validation_episode_that_is_also_trained_on(cli, tmp_path):
@@ -217,7 +227,7 @@ def test_the_clipped_share_and_the_round_trip_error_are_those_of_the_data(cli, s
     found = findings(cli, sound, "-t", "discretize: {keys: [action], range: [-0.5, 0.5], bins: 4}")
     clipped, trip = (finding["message"] for finding in found)
     assert f"clips {100 * (np.abs(np.concatenate([train, val])) > 0.5).mean():.3g}%" in clipped
-    assert all(f"{error:.2g} in {lane}" in trip for lane, error in enumerate(np.abs(train).max(0) - 0.375))
+    assert ", ".join(f"{error:.2g}" for error in np.abs(train).max(0) - 0.375) in trip
 
 
 def test_clipping_is_measured_through_a_window(cli, sound):

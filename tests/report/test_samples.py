@@ -10,7 +10,7 @@ from PIL import Image
 
 import refold
 from tests.formats.rlds.records import edit_example, edit_json
-from tests.report.planting import assert_mends, findings, places
+from tests.report.planting import assert_mends, findings, places, write
 from tests.support import sample_folders
 
 # Each was compared with the data.
@@ -43,6 +43,38 @@ def test_the_lines_offered_for_bridge_mend_it(cli, samples, tmp_path):
     assert (black["field"], leak["episodes"]) == ("observation/image_3", {"val": list(range(25))})
     for finding in (black, leak):
         assert_mends(cli, source, finding, tmp_path)
+
+
+def test_faults_planted_in_bridge_are_each_found_at_their_place(cli, samples, tmp_path):
+    camera, state, text = "observation/image_0", "observation/state", "language_instruction"
+    bridge = refold.open(samples / "data/rlds/bridge_dataset", "train")
+    episodes = [{key: episode[key] for key in (camera, state, "action", text)} for episode in bridge]
+    episodes[1]["action"][6, 2] = np.nan
+    episodes[2][camera][:] = 0
+    episodes[3][camera][:] = 128
+    episodes[4][camera][3:] = episodes[4][camera][3]
+    episodes[5][state][8, 1] = 50
+    episodes[6]["action"] = episodes[6][state]
+    for key in (state, "action"):
+        episodes[7][key][:5] = episodes[7][key][0]
+        episodes[8][key][5:] = episodes[8][key][5]
+    episodes[9][text] = [""] * 10
+    episodes[11] = episodes[10]
+    fields = [bridge.schema[key].replace(native={}) for key in episodes[0]]
+    found = findings(cli, write(tmp_path / "source", {"train": episodes, "val": episodes[12:13]}, fields))
+    assert [(f["code"], f["episode"], f["field"], f["frame"]) for f in found] == [
+        ("not-finite", 1, "action", 6),
+        ("black-camera", 2, camera, 0),
+        ("constant-camera", 3, camera, 0),
+        ("frozen-camera", 4, camera, 3),
+        ("outlier", 5, state, 8),
+        ("action-copies-state", 6, "action", None),
+        ("idle-start", 7, "action", 0),
+        ("idle-end", 8, "action", 5),
+        ("empty-instruction", 9, text, 0),
+        ("duplicate-episode", 11, None, None),
+        ("split-leak", 0, None, None),
+    ]
 
 
 @pytest.fixture

@@ -13,12 +13,11 @@ from refold.data.episode import Episode
 from refold.data.field import Field, shape_fits
 from refold.data.values import Array, Frames, resolve
 from refold.media.codecs import IMAGE_FORMATS, EncodedImage, image_size
-from refold.report.motion import moves_among
+from refold.report.motion import a_while, moves_among
 from refold.report.pieces import Piece
 
 Effort = Literal["headers", "sample", "all"]
 _SAMPLED_FRAMES = 4
-_LEAST_FROZEN_FRAMES = 8
 _GRID = 32
 _BLACK, _FLAT, _VIDEO_NOISE = 8, 4, 3
 """In levels of 255. Lossy codecs do not give a flat or repeated picture back exactly."""
@@ -182,7 +181,7 @@ def _look_for_freeze(
             runs[-1][1] = frame
         else:
             runs.append([frame, frame])
-    least = max(_LEAST_FROZEN_FRAMES, episode.schema.fps or 0)
+    least = a_while(episode.schema, len(episode))
     for first, last in runs:
         is_whole = last - first + 1 == len(episode) >= 3
         if is_whole or last - first + 1 >= least:

@@ -16,7 +16,7 @@ from refold.report.profiles import Profile
 _BINS = 36
 _MOST_LINES = 16
 _MOST_POINTS = 400
-_MOST_HISTOGRAMS = 32
+_MOST_HISTOGRAMS = 64
 
 
 class Line(NamedTuple):
@@ -44,7 +44,7 @@ class Histogram(NamedTuple):
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
 def _across(values: Array, low: float, high: float) -> Array:
@@ -52,12 +52,13 @@ def _across(values: Array, low: float, high: float) -> Array:
 
 
 def plot(field: Field, lanes: Array, stops: Frames) -> Plot:
-    shown = lanes[:, :_MOST_LINES]
+    liveliest = np.sort(np.argsort(-np.nan_to_num(np.ptp(lanes, axis=0)), kind="stable")[:_MOST_LINES])
+    shown = lanes[:, liveliest]
     finite = shown[np.isfinite(shown)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     evenly = np.linspace(0, len(lanes) - 1, min(len(lanes), _MOST_POINTS)).round().astype(int)
     lines = []
-    for lane, values in enumerate(shown.T):
+    for lane, values in zip(liveliest.tolist(), shown.T, strict=True):
         frames = np.unique([*evenly, values.argmin(), values.argmax()])  # Thinning must not hide a spike.
         frames = frames[np.isfinite(values[frames])]
         points = zip(_across(frames, 0, len(lanes) - 1), 96 - 0.92 * _across(values[frames], low, high), strict=True)
@@ -67,12 +68,12 @@ def plot(field: Field, lanes: Array, stops: Frames) -> Plot:
 
 
 def _name(field: Field, lane: int) -> str:
-    return dimension_name(field, lane).partition(" ")[2][1:-1] or str(lane)
+    return dimension_name(field, lane).partition(" ")[2][1:-1] or f"[{lane}]"
 
 
 def histograms(profile: Profile, meter: RangeMeter | None = None) -> Iterator[Histogram]:
     moments = profile.moments
-    for lane in np.flatnonzero(moments.n)[:_MOST_HISTOGRAMS].tolist():
+    for lane in np.flatnonzero(moments.min < moments.max)[:_MOST_HISTOGRAMS].tolist():
         ends = meter.ends[:, lane] if meter else np.zeros(0)
         ends = ends[np.isfinite(ends)]
         low, high = min([moments.min[lane], *ends]), max([moments.max[lane], *ends])

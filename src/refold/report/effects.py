@@ -126,8 +126,9 @@ class RangeMeter(Meter):
                     + f" in dimension {dimension_name(self.field, lane)}" * bool(self.field.shape),
                 )
         if sparse and self._ranges:
+            in_one_digit = ", in one digit of the code" * (len(self._used) > len(self.clipped))
             finding = self._finding(
-                "tokens-barely-used", f"uses only {listing(sparse.values(), 8)}.", self._ranges.instead
+                "tokens-barely-used", f"uses only {listing(sparse.values(), 8)}{in_one_digit}.", self._ranges.instead
             )
             yield Finding(
                 finding.code, finding.message, field=finding.field, fix=finding.fix, is_expected=not finding.fix
@@ -190,7 +191,8 @@ class ScaleMeter(Meter):
         self._worst = worst if self._worst is None or worst[0] > self._worst[0] else self._worst
 
     def findings(self) -> Iterator[Finding]:
-        if self._enlarged and self._worst:
+        # A random crop that goes back to the picture's own size is meant to zoom a little.
+        if self._enlarged and self._worst and self._worst[0] > (1.25 if self.step.is_random else 1):
             scale, warp = self._worst
             message = (
                 f"enlarges {percent(self._enlarged / self._frames)} of the pictures, by up to {scale:.3g} times "
@@ -235,12 +237,13 @@ def without_inverse(plan: Plan) -> Iterator[Finding]:
 def round_trip_errors(trips: Sequence[RoundTrip]) -> Iterator[Finding]:
     for field, errors in trips:
         unit = field.unit or "the source's units"
-        each = listing((f"{error:.2g} in {dimension_name(field, lane)}" for lane, error in enumerate(errors)), 32)
+        each = listing((f"{error:.2g}" for error in errors), 128)
+        worst = dimension_name(field, int(errors.argmax()))
         message = f"Through the recipe and back, it is off by at most {errors.max():.3g}, in {unit}."
         message = message if errors.any() else "Through the recipe and back, it is unchanged."
         yield Finding(
             "round-trip-error",
-            message + f" By dimension: {each}." * bool(len(errors) > 1 and errors.any()),
+            message + f" Dimension {worst} is the worst of [{each}]." * bool(len(errors) > 1 and errors.any()),
             field=field.key,
         )
 

@@ -74,6 +74,8 @@ class Fix(NamedTuple):
     """One step, as a recipe file or `-t` takes it."""
     where: str = "prepare"
     """The section to add it to, or the label of the step that it replaces."""
+    reach: tuple[float, ...] = ()
+    """Of the lines for one fault in several episodes, that with the greatest mends them all."""
 
     @classmethod
     def of(cls, step: Mapping[str, Any], where: str = "prepare") -> Fix:
@@ -154,10 +156,12 @@ class _Group:
         self.count = 0
         self.episodes: dict[str, array[int]] = {}
         self.can_filter = True
+        self.fix: Fix | None = None
 
     def add(self, finding: Finding) -> None:
         self.count += 1
         self.can_filter &= finding.can_filter
+        self.fix = max(filter(None, (self.fix, finding.fix)), key=lambda fix: fix.reach, default=None)
         if len(self.first) < _LISTED_APART["error"]:
             self.first.append(finding)
         for split, episodes in finding.episodes.items():
@@ -201,8 +205,11 @@ class Collector:
             f"all {count:,} {self._noun}s" if count == self._total else f"{count:,} of {self._total:,} {self._noun}s"
         )
         extent += "" if count == self._total else f" ({places})"
-        message = f"In {extent}. The first: {first.message}"
-        folded = dataclasses.replace(first, message=message, episodes=episodes, can_filter=group.can_filter)
+        evidence = re.sub(r"^[A-Z](?=[a-z]+ )", lambda start: start[0].lower(), first.message)
+        message = f"In {extent}. In the first, {evidence}"
+        folded = dataclasses.replace(
+            first, message=message, episodes=episodes, can_filter=group.can_filter, fix=group.fix
+        )
         yield self._with_fix(folded, is_widespread, count)
 
     def _with_fix(self, finding: Finding, is_widespread: bool, count: int) -> Finding:

@@ -14,8 +14,6 @@ from refold.report.findings import Fix, is_action
 from refold.report.pieces import Piece, is_bookkeeping, last_name
 
 _STATE = re.compile(r"state|proprio|qpos|joint|pos|eef|ee_|gripper", re.IGNORECASE)
-_LEAST_IDLE_FRAMES = 8
-_LEAST_IDLE_SECONDS = 1.0
 _STILL = 0.002
 """Of the most that any dimension of the field moves in the episode."""
 
@@ -32,6 +30,11 @@ def actions_of(schema: Schema) -> list[Field]:
 def states_of(schema: Schema) -> list[Field]:
     states = [field for field in _signals(schema) if _STATE.search(field.key) and not is_action(field.key)]
     return sorted(states, key=lambda field: last_name(field) != "state")
+
+
+def a_while(schema: Schema, length: int) -> float:
+    """The frames that a standstill must last: 8 and half a second, or less in a short episode."""
+    return min(max(8, (schema.fps or 0) / 2), max(4, 0.4 * length))
 
 
 def look_at_clock(schema: Schema, numbers: dict[str, Array], piece: Piece) -> None:
@@ -71,7 +74,6 @@ def look_at_motion(schema: Schema, piece: Piece) -> None:
         return
     for action in actions:
         _look_for_copy(action, states, piece)
-    least = max(_LEAST_IDLE_FRAMES, _LEAST_IDLE_SECONDS * (schema.fps or 0))
     length = len(piece.origins)
     for code, order in (("idle-start", slice(None)), ("idle-end", slice(None, None, -1))):
         commands, positions = ([piece.numbers[field.key][order] for field in fields] for fields in (actions, states))
@@ -79,15 +81,19 @@ def look_at_motion(schema: Schema, piece: Piece) -> None:
         # A steady command that is not zero may be a steady speed.
         is_zero = np.mean(np.concatenate([own[0] for own in commands]) == 0) > 0.6
         count = count if is_zero else min([count, *map(_still_frames, positions)])
-        if count >= least and not (count == length and code == "idle-end"):
+        if count >= a_while(schema, length) and not (count == length and code == "idle-end"):
             seconds = f" ({count / schema.fps:.1f} s)" if schema.fps else ""
             end = "first" if code == "idle-start" else "last"
             message = f"The action does not change in the {end} {count:,} of {length:,} frames{seconds}."
-            piece.found(code, actions[0], message, 0 if end == "first" else length - count, _trim(actions))
+            fields, lanes = (actions, commands) if is_zero else (actions + states, commands + positions)
+            fix = _trim(fields, max(float(np.abs(own[:count] - own[0]).max()) for own in lanes))
+            piece.found(code, actions[0], message, 0 if end == "first" else length - count, fix)
 
 
-def _trim(actions: list[Field]) -> Fix | None:
-    return None
+def _trim(fields: list[Field], jitter: float) -> Fix:
+    threshold = float(f"{1.1 * jitter:.2g}")
+    fix = Fix.of({"trim": {"idle": [field.key for field in fields], "threshold": threshold}})
+    return fix._replace(reach=(-len(fields), threshold))
 
 
 def _still_frames(lanes: Array) -> int:
