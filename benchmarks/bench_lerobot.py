@@ -7,6 +7,11 @@ import os
 import sys
 from pathlib import Path
 
+import av
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 import refold
 from benchmarks.harness import REFOLD, fresh, median_runs, report, run_process, warm
 from benchmarks.workloads import workload
@@ -45,11 +50,6 @@ def resize(sample):
 
 def as_one_long_episode(sample, times):
     """All of the sample's frames, so many times over, since memory must not depend on an episode's length either."""
-    import av
-    import numpy as np
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     folder = fresh("long")
     refold.rewrite([refold.open(sample)] * times, folder)
     videos, tables = sorted(folder.rglob("*.mp4")), sorted(folder.glob("data/*/*.parquet"))
