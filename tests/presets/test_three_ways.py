@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import refold
-from refold.formats.lerobot.layout import BOOKKEEPING
 from refold.recipe.presets import POLICIES
 from tests.presets.stand_ins import load, recordings
 from tests.support import psnr
@@ -20,7 +19,7 @@ def samples_of(dataset, recipe, count=None, **options):
     loader = refold.Loader(dataset, recipe, batch_size=1, **{"shuffle": False, "training": False, **options})
     found = []
     for batch in loader:
-        found.append({key: values[0] for key, values in batch.items() if key not in BOOKKEEPING})
+        found.append({key: values[0] for key, values in batch.items()})
         if len(found) == count:
             break
     return found, loader.recipe
@@ -93,3 +92,16 @@ def test_with_lossless_images_everything_is_equal(name, to, tokenizer, tmp_path)
 def test_on_the_samples(name, folder, split, codec, samples, tokenizer, tmp_path):
     dataset = refold.open(samples / "data" / folder, split=split)
     assert_three_ways_agree(name, tokenizer, dataset, tmp_path, codec, count=13)
+
+
+def test_open_x_repairs_once_and_never_on_the_robot(tmp_path):
+    dataset, recipe = recordings([(60, 80), (45, 35)]), refold.Recipe.load("oxe/utaustin_mutex")
+    refold.rewrite(dataset, tmp_path / "stored", recipe, to="rlds")
+    alone, rewritten = (samples_of(each, recipe, 3)[0] for each in (dataset, refold.open(tmp_path / "stored")))
+    for t, (expected, again) in enumerate(zip(alone, rewritten, strict=True)):
+        frame = dataset[0].frame(t)
+        cameras = [key for key in frame if "image" in key]
+        inputs, _ = recipe.apply({**frame, **{key: frame[key][..., ::-1] for key in cameras}})
+        np.testing.assert_equal(inputs, expected)
+        assert all(psnr(again.pop(key), expected.pop(key)) > LEAST_DECIBELS["jpeg"] for key in cameras)
+        np.testing.assert_equal(again, expected)
