@@ -12,4 +12,6 @@ def new_page(**options):
     if chromium is None:
         raise SystemExit("This needs Chromium on PATH. On Debian: apt-get install chromium")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        yield browser.new_page(**options)
+        page = browser.new_page(**options)
+        page.set_default_timeout(120_000)  # A busy machine takes long over the first page.
+        yield page

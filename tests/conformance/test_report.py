@@ -4,7 +4,6 @@ import json
 import re
 import sys
 
-import numpy as np
 import pytest
 
 from refold import Field
@@ -15,14 +14,15 @@ INSTRUCTION = "</script><script>alert('instruction')</script> & <img src=x onerr
 KEY = 'state</script><script>alert("key")</script>\'><!--'
 FRAMES = 21
 EPISODES = [
-    {**sound_episode(seed, FRAMES), TEXT: [INSTRUCTION] * FRAMES, KEY: np.ones((FRAMES, 1))} for seed in range(2)
+    {**sound_episode(seed, FRAMES), TEXT: [INSTRUCTION] * FRAMES, KEY: [(1, t) for t in range(FRAMES)]}
+    for seed in range(2)
 ]
 
 
 @pytest.fixture(scope="module")
 def seen(cli, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    source = write(folder / "source", EPISODES, [*FIELDS, Field(KEY, shape=(1,))])
+    source = write(folder / "source", EPISODES, [*FIELDS, Field(KEY, shape=(2,))])
     steps = ["-t", "resize: {size: [8, 8]}", "-t", "normalize: [action]"]
     assert cli("check", source, *steps, "--html", folder / "report.html").status == 0
     side = ["-m", "tests.conformance.report_side", folder / "report.html"]
@@ -50,7 +50,7 @@ def test_the_slider_moves_the_cursors_and_values_by_mouse_and_keyboard(seen, act
     state, data = seen[action], EPISODES[episode]
     assert state["label"] == f"frame {frame}"
     assert state["cursors"] == pytest.approx([frame / (FRAMES - 1)] * 3, abs=0.01)
-    assert state["values"] == pytest.approx([*data["action"][frame], *data[STATE][frame], 1], rel=0.01)
+    assert state["values"] == pytest.approx([*data["action"][frame], *data[STATE][frame], 1, frame], rel=0.01)
 
 
 def test_the_slider_moves_the_picture(seen):

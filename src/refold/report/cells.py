@@ -18,6 +18,8 @@ from refold.report.findings import Fix
 from refold.report.pieces import Piece, dimension_name, is_bookkeeping
 
 _WIDEST = 128
+_ANY_NUMBER = -1e308
+"""A bound that only a missing cell fails. JSON, which stores recipes, has no infinity."""
 _INSTRUCTION = re.compile(r"instruction|caption|prompt|(^|[/.])(task|language)(_description)?$", re.IGNORECASE)
 
 
@@ -127,7 +129,7 @@ def _present_only(field: Field, piece: Piece) -> Fix | None:
     """A list of a table's rows would be long, and would not outlive an edit of the file."""
     if not piece.is_table or field.shape:
         return None
-    return Fix.of({"filter": {"where": field.key, **({"min": -math.inf} if field.is_numeric else {})}})
+    return Fix.of({"filter": {"where": field.key, **({"min": _ANY_NUMBER} if field.is_numeric else {})}})
 
 
 def _report_not_finite(lanes: Array, field: Field, frames: Frames, piece: Piece, present: Array) -> None:
