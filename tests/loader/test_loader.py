@@ -65,7 +65,7 @@ def test_the_permutation_is_even_and_has_not_changed():
 def test_ranks_get_equal_shares_and_no_sample_twice(count, shuffle, world_size, round_size, epoch):
     drawn = []
     for rank in range(world_size):
-        order = Order([count], [count], shuffle, 0, rank, world_size, round_size)
+        order = Order([count], [1], count, shuffle, 0, rank, world_size, round_size)
         for start in range(0, order.per_rank, round_size):
             drawn += order.at(np.arange(start, min(start + round_size, order.per_rank)), epoch).frame.tolist()
     assert len(set(drawn)) == len(drawn) == count - count % world_size and set(drawn) <= set(range(count))
@@ -224,7 +224,7 @@ def test_steps_that_a_rewrite_baked_in_are_not_run_again(dataset, tmp_path):
         Loader(dataset, unfitted)
     with pytest.raises(UsageError, match="with other fitted state"):
         Loader(baked, unfitted.fit(refold.open(dataset.reader.folder, "val")))
-    with pytest.raises(UsageError, match=r"and then step 2 \(normalize\)"):
+    with pytest.raises(UsageError, match="would not undo"):
         recipe(WHOLE[0], {"normalize": {"keys": "action", "method": "min_max"}}, **REPAIRS).fit(baked)
 
 
@@ -298,3 +298,58 @@ def test_a_rewrite_that_also_converted_is_loaded_and_inverted_under_the_recipes_
     np.testing.assert_allclose(
         refold.open(tmp_path / "back")[0]["observation/state"], source[0]["observation/state"], atol=1e-5
     )
+
+
+def test_numbers_are_never_normalised_twice_unnoticed(dataset, tmp_path):
+    normalize = {"normalize": "action"}
+    refold.rewrite(dataset, tmp_path / "once", recipe(normalize))
+    with pytest.warns(RefoldWarning, match="a second time"):
+        refold.rewrite(tmp_path / "once", tmp_path / "twice", recipe(normalize))
+    for name, steps in (("once", [WHOLE[2], normalize]), ("twice", [normalize])):
+        with pytest.raises(UsageError, match="would not undo"):
+            recipe(*steps).fit(refold.open(tmp_path / name))
+
+
+def test_a_mixture_of_rewrites_with_unequal_cameras_keeps_their_statistics(mixture, tmp_path):
+    steps = recipe({"normalize": "id"})
+    for name, source in mixture.sources.items():
+        refold.rewrite(source.dataset, tmp_path / name, steps, to="rlds")
+    baked = Mixture({name: refold.open(tmp_path / name) for name in "ab"})
+    fitted = steps.fit(baked)
+    assert "wrist_mask" in next(iter(Loader(baked, fitted)))
+    assert fitted.invert({"id": 0.0}, source="b")["id"] in (1024, 1025)
+
+
+def test_remembered_statistics_do_not_serve_a_source_with_steps_of_its_own(dataset, tmp_path):
+    steps = recipe(WHOLE[2], {"normalize": "action"})
+    refold.rewrite(dataset, tmp_path, steps)
+    with pytest.raises(UsageError, match="not fitted"):
+        Loader(Mixture({"a": (refold.open(tmp_path), 1, [{"filter": {"episodes": [0]}}])}), steps)
+
+
+def test_a_shard_that_is_replaced_under_a_loader_is_an_error(tmp_path):
+    loader = Loader(refold.open(write_rlds(tmp_path, FIELDS, episodes([3]))))
+    refold.rewrite(make_dataset(FIELDS, episodes([9])), tmp_path, to="rlds", overwrite=True)
+    with pytest.raises(DataError, match="has changed since"):
+        list(loader)
+
+
+def test_the_usual_loop_with_set_epoch_resumes(dataset):
+    loader = Loader(dataset, batch_size=8)
+    loader.load_state_dict({**loader.state_dict(), "epoch": 2, "batches": 6})
+    assert [(loader.set_epoch(epoch), len(list(loader)))[1] for epoch in (2, 3, 3)] == [3, 9, 9]
+
+
+def test_a_weight_that_does_not_divide_a_pass_evens_out_over_passes(mixture):
+    loader = Loader(Mixture({"a": (mixture.sources["a"].dataset, 3), "b": (mixture.sources["b"].dataset, 1)}, draws=10))
+    assert sum(number >= 1000 for _ in range(20) for number in ids(loader)) == 50
+
+
+def test_a_baked_delta_is_not_taken_again_and_a_table_has_no_windows(tmp_path):
+    steps = [{"select": ["action", "observation/state"]}, {"delta": "action"}]
+    refold.rewrite(make_dataset(), tmp_path / "rlds", recipe(steps[1]), to="rlds")
+    with pytest.raises(UsageError, match="action would get it twice"):
+        Loader(refold.open(tmp_path / "rlds"), recipe(*steps))
+    refold.rewrite(make_dataset(), tmp_path / "table", recipe(steps[0]), to="parquet")
+    with pytest.raises(UsageError, match="no neighbours"):
+        Loader(refold.open(tmp_path / "table"), recipe(steps[0], WHOLE[2]))

@@ -157,3 +157,10 @@ def test_the_order_of_scopes_is_checked():
         recipe("random_flip", {"filter": {"episodes": [0]}}).plan(schema)
     with pytest.raises(UsageError, match="Move it to `transforms`"):
         recipe(prepare=["random_flip"]).plan(schema)
+
+
+def test_fields_that_were_edited_after_fitting_are_not_ignored():
+    saved = recipe({"resize": {"size": 8}}).fit(make_dataset()).to_dict()
+    edited = Recipe.from_dict({**saved, "fields": {"observation/intrinsics": {"origin": "corner"}}})
+    with pytest.raises(UsageError, match="has changed since the recipe was fitted"):
+        edited.apply(make_dataset()[0].frame(0))

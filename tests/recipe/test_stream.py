@@ -51,3 +51,10 @@ def test_a_robot_cannot_see_ahead_but_can_be_given_a_goal():
     image = np.zeros((8, 8, 3), np.uint8)
     stream = recipe({"goal_frame": "image"}, {"resize": {"size": 4}}).stream()
     assert stream.apply({"image": image, "goal/image": image})[0]["goal/image"].shape == (4, 4, 3)
+
+
+@pytest.mark.parametrize("earlier", [{"normalize": SEEN[1]}, {"select": SEEN}])
+def test_a_goal_that_earlier_steps_would_pass_over_is_refused(earlier):
+    stream = recipe(earlier, {"goal_frame": SEEN[1]}).fit(make_dataset()).stream()
+    with pytest.raises(UsageError, match="Move `goal_frame` before"):
+        stream.apply({**make_dataset()[0].frame(0), f"goal/{SEEN[1]}": np.zeros(7)})

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -233,3 +234,32 @@ def test_the_output_does_not_depend_on_where_the_source_lies(source, expected, t
     refold.rewrite(shutil.copytree(source, tmp_path / "moved"), tmp_path / "out", RECIPE)
     assert contents(tmp_path / "out") == expected
     assert json.loads(expected["refold.json"])["history"][-1]["recipe"] == RECIPE.to_dict()
+
+
+def test_overwrite_stops_at_a_file_that_it_could_take_for_its_own(source, tmp_path):
+    refold.rewrite(source, tmp_path / "out")
+    (tmp_path / "out/made_up-mine.tfrecord-0").write_text("mine")
+    os.utime(tmp_path / "out/made_up-mine.tfrecord-0", (2**32, 2**32))
+    with pytest.raises(refold.UsageError, match="made_up-mine"):
+        refold.rewrite(source, tmp_path / "out", RECIPE, overwrite=True)
+
+
+def test_a_claim_that_a_power_cut_emptied_can_be_overwritten(source, expected, tmp_path):
+    (tmp_path / "out/.refold").mkdir(parents=True)
+    for name in (".refold/claim.json", records.shards(source)[0].name):
+        (tmp_path / "out" / name).touch()
+    refold.rewrite(source, tmp_path / "out", RECIPE, overwrite=True)
+    assert contents(tmp_path / "out") == expected
+
+
+def test_racing_runs_and_saves_end_well(source, expected, tmp_path):
+    def race(number):
+        RECIPE.save(tmp_path / "recipe.json")
+        try:
+            refold.rewrite(source, tmp_path / f"out{number // 4}", RECIPE, workers=1)
+        except refold.UsageError as error:
+            assert "another refold is writing" in str(error)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(race, range(24)))
+    assert all(contents(tmp_path / f"out{number}") == expected for number in range(6))

@@ -105,7 +105,6 @@ def test_a_margin_wider_than_a_flipped_view_continues_the_pattern(mode, expected
         ({"crop": {"area": 0.36}}, lambda x: x[1:4, 1:5]),
         ({"pad": {"size": [6, 9], "align": "bottom_left"}}, lambda x: np.pad(x, [(1, 0), (0, 2), (0, 0)])),
     ],
-    ids=str,
 )
 def test_steps_that_only_move_pixels(step, expected):
     image = np.arange(105, dtype=np.uint8).reshape(5, 7, 3)
@@ -383,3 +382,34 @@ def test_colour_changes_leave_depth_and_masks_alone(options, expected):
     found, _ = with_fields(sample, {"color_jitter": options}).apply(sample, training=True)
     np.testing.assert_allclose(found.pop("image")[0], expected, atol=1)
     np.testing.assert_equal(found, {key: sample[key] for key in found})
+
+
+@pytest.mark.parametrize("shape", [(4,), (9,), (4, 4)])
+def test_intrinsics_in_another_shape_are_never_left_stale(shape):
+    with pytest.raises(UsageError, match="needs a 3x3 or 3x4 matrix"):
+        recipe("flip").apply({"image": noise(8, 9, 3), "intrinsics": np.ones(shape)})
+
+
+@pytest.mark.parametrize("odd", [{"masks": noise(2, 8, 9) > 9}, {"top": np.ones((3, 8, 9))}, {"bbox": np.ones((1, 4))}])
+def test_what_looks_attached_and_is_not_draws_a_warning(odd):
+    with pytest.warns(RefoldWarning, match="stays as it is, though 'image' moves"):
+        recipe("flip").apply({"image": noise(8, 9, 3), **odd})
+
+
+def test_coloured_segmentations_scored_boxes_and_short_names_of_sides():
+    sample = {"image": noise(8, 9, 3), "segmentation": noise(8, 9, 3) // 128 * 99, "gt_boxes": [[0, 0, 30, 4, 0.5]]}
+    sample["joints"] = np.array([[1, 1], [2, 2], [3, 3]])
+    fields = {"joints": {"kind": "points", "names": ["LEye", "Nose", "REye"]}}
+    found, _ = recipe({"resize": {"size": [4, 9], "clip_boxes": True}}, "flip", fields=fields).apply(sample)
+    assert set(np.unique(found["segmentation"])) == {0, 99} and found["gt_boxes"].tolist() == [[0, 0, 9, 2, 0.5]]
+    assert found["joints"][:, 0].tolist() == [6, 7, 8]
+
+
+def test_orders_that_would_mislead():
+    sample = {"image": noise(8, 9, 3)}
+    with pytest.warns(RefoldWarning, match="counts that fill as real"):
+        recipe({"pad": {"square": True}}, {"pad": {"emit": ["pixel_mask"]}}).apply(sample)
+    with pytest.raises(UsageError, match="before `to_float`"):
+        recipe({"to_float": {"range": [-1, 1]}}, {"color_jitter": {"brightness": 0.1}}).apply(sample)
+    with pytest.raises(UsageError, match="has no pixels"):
+        recipe({"resize": {"size": 4}}).apply({"image": sample["image"][:0]})

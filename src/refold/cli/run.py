@@ -1,11 +1,13 @@
 from __future__ import annotations
 
+import sys
 from enum import Enum
 from typing import Annotated
 
 import typer
 
 from refold.cli import shared
+from refold.cli.printing import say
 
 
 class Engine(str, Enum):
@@ -41,11 +43,15 @@ def run(
     from refold.data.combining import merge
     from refold.data.storage import Location
     from refold.rewriting.job import Job
+    from refold.rewriting.rewrite import refuse_at_once
 
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     dataset = merge([shared.open_source(source, split, read_options) for source in sources])
     options = {"images": True} if images else {}
+    refuse_at_once(dataset, Location.of(dest))
+    if built.needs_fitting:
+        say("Fitting the recipe first. To do that only once, use `refold fit`.", sys.stderr)
     job = Job.of(dataset, Location.of(dest), built, to, fps, options=options, skip_bad=skip_bad)
     job.announce(allow_loss)
     shared.run_and_report(job, workers, overwrite, dry_run, allow_loss=allow_loss)

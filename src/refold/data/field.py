@@ -19,6 +19,7 @@ Size = tuple[int, int]
 
 PICTURE_KINDS: tuple[Kind, ...] = ("image", "depth", "mask")
 EPISODE_PREFIX = "episode/"
+GOAL_PREFIX = "goal/"
 # Marks a value that a step keeps for itself or for its inverse. It never appears in a schema.
 SCRATCH_PREFIX = "\0"
 # Among a field's native notes: what it was before it was converted to another format.
@@ -54,6 +55,8 @@ class Field:
     channels_first: bool = False
     """Height and width are the last two axes, as in (3, H, W) or a stack of instance masks."""
     channels_flipped: bool = False
+    has_fill: bool = False
+    """Some of its pixels may be padding."""
     window: tuple[int, ...] = ()
     """The time axes that windows have put before the element's own."""
     fill: int = 0

@@ -18,7 +18,7 @@ _ROW_WORDS = {"label", "labels", "class", "classes", "category", "categories", "
 # Words that say what a field is rather than which camera it belongs to.
 _ROLE_WORDS = _COLOUR_WORDS | _MASK_WORDS | {
     "observation", "episode", "metadata", "camera", "cam", "depth", "depths", "with", "map", "intrinsic",
-    "intrinsics", "k", "matrix", "cv", "box", "boxes", "bbox", "bboxes", "points", "keypoints",
+    "intrinsics", "k", "matrix", "gt", "cv", "box", "boxes", "bbox", "bboxes", "points", "keypoints",
 }  # fmt: skip
 
 
@@ -44,9 +44,13 @@ def infer_kind(key: str, dtype: str, shape: Shape, *, stored_as_image: bool = Fa
         if words & _MASK_WORDS and dtype != "float32":
             return "mask"
         return "depth" if dtype != "uint8" and shape[2:] in ((), (1,)) else "image"
-    if "intrinsic" in key.lower() or _last_name(key) == "K" or key.endswith("_K"):
-        return "intrinsics" if shape in INTRINSICS_SHAPES else "array"
-    if _last_name(key) == "boxes" and len(shape) == 2 and shape[1] == 4:
+    if "intrinsic" in key.lower():
+        # Also in a shape that cannot follow a camera, so that a plan stops rather than leave it stale.
+        holds_a_focal_length = shape[-1:] in ((3,), (4,), (9,), (12,), (16,)) and not words & {"dist", "distortion"}
+        return "intrinsics" if holds_a_focal_length and shape != (3,) else "array"
+    if _last_name(key) == "K" or key.endswith(("_K", "camera_matrix")):
+        return "intrinsics" if shape[-2:] in INTRINSICS_SHAPES else "array"
+    if re.fullmatch(r"(.*_)?boxes(_?2d)?", _last_name(key)) and shape[-1:] in ((4,), (5,)) and len(shape) <= 2:
         return "boxes"
     if len(shape) not in (2, 3) or words & _NOT_A_PICTURE_WORDS:
         return "array"
@@ -55,7 +59,7 @@ def infer_kind(key: str, dtype: str, shape: Shape, *, stored_as_image: bool = Fa
     is_a_list_of_vectors = shape[0] is None and not roomy
     if "depth" in key.lower() and one_plane and not is_a_list_of_vectors:
         return "depth"
-    if words & _MASK_WORDS and one_plane and roomy and not dtype.startswith("float"):
+    if words & _MASK_WORDS and (one_plane or has_colours) and roomy and not dtype.startswith("float"):
         return "mask"
     if len(shape) == 3 and shape[2] in (1, 3, 4) and (named_colour or (has_colours and roomy)):
         return "depth" if named_depth else "image"

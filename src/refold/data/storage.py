@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import re
 import shutil
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -17,9 +18,14 @@ from refold.data import limits
 from refold.data.errors import MetadataError, UsageError
 
 PathLike = str | os.PathLike[str]
-UNFINISHED_SUFFIX = ".unfinished"
+_UNFINISHED = re.compile(r"\.[0-9a-f]{8}\.unfinished$")
 # A root, a drive, a parent or a null byte, as POSIX or Windows would read them.
 _LEADS_OUTSIDE = re.compile(r"^[/\\]|^[^/\\]:|(^|[/\\])\.\.([/\\]|$)|\x00")
+
+
+def final_name(name: str) -> str:
+    """What a file that `Location.write` left unfinished would have been called. Any other name is kept."""
+    return _UNFINISHED.sub("", name)
 
 
 class FileInfo(NamedTuple):
@@ -38,6 +44,8 @@ class Ranges:
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
+        status = os.fstat(self._descriptor)
+        self.info = FileInfo(status.st_size, status.st_mtime)
 
     def read(self, start: int, length: int) -> bytes:
         return os.pread(self._descriptor, length, start)
@@ -110,8 +118,9 @@ class Location:
             if not hidden and entry.name.startswith("."):
                 continue
             if entry.is_file():
-                status = entry.stat()
-                found[entry.name] = FileInfo(status.st_size, status.st_mtime)
+                with suppress(FileNotFoundError):  # Removed since it was listed.
+                    status = entry.stat()
+                    found[entry.name] = FileInfo(status.st_size, status.st_mtime)
             elif deep and entry.is_dir(follow_symlinks=links) and not _leads_back(entry):
                 inner = Location(Path(entry.path)).files(deep=True, hidden=hidden, links=links)
                 found.update((f"{entry.name}/{name}", info) for name, info in inner.items())
@@ -153,13 +162,19 @@ class Location:
 
     def write(self, data: bytes | Location) -> None:
         """Write these bytes, or a copy of that file. It appears whole or not at all."""
-        unfinished = Location(self.path.with_name(self.name + UNFINISHED_SUFFIX))
-        if isinstance(data, Location):
-            data.copy_to(unfinished)
-        else:
-            with unfinished.create() as file:
-                file.write(data)
-        unfinished.path.replace(self.path)
+        # A name of its own, since every rank of a training run may be saving the same file.
+        unfinished = Location(self.path.with_name(f"{self.name}.{os.urandom(4).hex()}.unfinished"))
+        try:
+            if isinstance(data, Location):
+                data.copy_to(unfinished)
+            else:
+                with unfinished.create() as file:
+                    file.write(data)
+            unfinished.path.replace(self.path)
+        except BaseException:
+            with suppress(OSError):
+                unfinished.remove()
+            raise
 
     def write_json(self, data: Any) -> None:
         self.write(json.dumps(data, indent=2).encode() + b"\n")
@@ -181,16 +196,13 @@ class Location:
     @contextmanager
     def lock(self) -> Iterator[bool]:
         """Try to hold this file against other processes. The system lets go when the holder dies."""
-        from filelock import FileLock, Timeout
-
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            yield False
-            return
-        try:
-            yield True
-        finally:
-            lock.release()
+        with ExitStack() as held:
+            try:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                file = held.enter_context(self.path.open("ab"))
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # A holder removes the file as it ends, and a lock on a removed file keeps nobody out.
+                is_held = os.path.samestat(os.fstat(file.fileno()), self.path.stat())
+            except (BlockingIOError, FileNotFoundError, FileExistsError):
+                is_held = False
+            yield is_held

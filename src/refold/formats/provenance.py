@@ -25,6 +25,7 @@ _MEANING = (
     "unit",
     "channels_first",
     "channels_flipped",
+    "has_fill",
     "fill",
     "fill_side",
 )
@@ -43,6 +44,8 @@ class Provenance(BaseModel):
     summary: dict[str, Any]
     manifest: str
     patterns: list[str]
+    file_count: int | None = None
+    """How many files match them, `refold.json` aside."""
     remembered: dict[str, dict[str, Any]] = {}
     """After a conversion: what the first format said about the dataset. The fields' notes are in `output`."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -12,10 +13,10 @@ import numpy as np
 from refold.data.column import Column, Reading
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import DataError, RefoldError, located
+from refold.data.errors import DataError, RefoldError, UsageError, located
 from refold.data.field import Field
 from refold.data.values import Array, Frames, concatenate
-from refold.recipe.plan import Plan
+from refold.recipe.plan import Plan, Step
 from refold.transforms.ops import Keep
 
 SampleSeed = Callable[[int], tuple[int, ...]]
@@ -38,7 +39,7 @@ class SourceFrames:
         batch = next((i for i, step in enumerate(plan.steps) if step.scope == "batch"), len(plan.steps))
         split = max((i + 1 for i, step in enumerate(plan.steps[:batch]) if step.scope != "frame"), default=0)
         self._dataset = dataset
-        self._on_episodes = Plan(plan.input, plan.steps[:split])
+        self._on_episodes = Plan(plan.input, [_remembering(step) for step in plan.steps[:split]])
         self._on_samples = Plan(self._on_episodes.schema, plan.steps[split:batch])
         self.on_batches = Plan(self._on_samples.schema, plan.steps[batch:])
         self._draws_early = any(step.is_random for step in self._on_episodes.steps)
@@ -46,6 +47,12 @@ class SourceFrames:
             with located(step=step.label):
                 for op in step.ops:
                     op.check(dataset)
+        for step in plan.steps if dataset.reader.has_rows else ():
+            if step.scope == "window":
+                raise UsageError(
+                    "each row of a table is an episode of one frame, so it has no neighbours. Use RLDS or LeRobot.",
+                    step=step.label,
+                )
         dataset.check_files()
         self._span_starts = np.cumsum([0, *(span.stop - span.start for span in dataset.spans)])
         self._starts = np.cumsum([0, *self._lengths()])
@@ -103,6 +110,24 @@ class SourceFrames:
                             alone.place["frame"] = int(run.frames[0])
                         raise alone from alone.__cause__
                 raise
+
+
+def _remembering(step: Step) -> Step:
+    """The step, choosing each episode's frames only once. A full shuffle opens an episode for every sample."""
+
+    def remembered(op: Keep) -> Keep:
+        verdicts: dict[tuple[str, int], Any] = {}
+
+        def verdict(episode: Episode) -> Any:
+            place = episode.place["split"], episode.place["episode"]
+            if place not in verdicts:
+                kept = op.function(episode)
+                verdicts[place] = bool(kept) if np.ndim(kept) == 0 else np.arange(len(episode), dtype=np.int32)[kept]
+            return verdicts[place]
+
+        return dataclasses.replace(op, function=verdict)
+
+    return dataclasses.replace(step, ops=[remembered(op) if isinstance(op, Keep) else op for op in step.ops])
 
 
 class _Samples:

@@ -16,15 +16,19 @@ from refold.data.errors import UsageError, listing
 from refold.data.workers import keep_freed_memory, usable_cores
 from refold.loader.batch import Batch
 from refold.loader.feed import Feed
-from refold.loader.order import Draws, Order, Shuffle, share_out
+from refold.loader.order import Draws, Order, Shuffle
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
+from refold.recipe.sources import sources_of
 
 if TYPE_CHECKING:
     from refold.loader.samples import Samples
 
 STATE_VERSION = 1
 _PIECES_AHEAD_PER_WORKER = 4
+# For small samples, whose bookkeeping outweighs their bytes.
+_MOST_SAMPLES_A_ROUND = 1 << 15
+_MOST_BATCHES_A_ROUND = 1 << 11
 
 
 class _Round(NamedTuple):
@@ -74,19 +78,25 @@ class Loader:
         self._batch_size = int(batch_size)
         self._workers = usable_cores() if workers is None else workers
         sizes = [len(source) for source in self._feed.sources]
-        counts = sizes
-        if isinstance(dataset, Mixture):
-            counts = share_out(dataset.draws or sum(sizes), [source.weight for source in dataset.sources.values()])
-            if starved := [name for name, count in zip(dataset.sources, counts, strict=True) if not count]:
-                raise UsageError(f"{listing(starved)} would get no sample in a pass. Raise its weight, or `draws`.")
+        sources = sources_of(dataset)
+        weights = [source.weight for source in sources.values()]
+        total = int(getattr(dataset, "draws", None) or sum(sizes))
+        if starved := [name for name, source in sources.items() if source.weight * total < sum(weights)]:
+            raise UsageError(f"{listing(starved)} would get no sample in a pass. Raise its weight, or `draws`.")
+        # Not a lone dataset's name, which may change when it is moved.
+        names = list(sources) if isinstance(dataset, Mixture) else []
+        self._data = " ".join([*names, *(split for source in sources.values() for split in source.dataset.splits)])
         # Half of the buffer is being filled while the other half is handed out.
         batch_bytes = batch_size * sum(field.nominal_bytes for field in self._feed.schema.values())
-        self._batches_per_round = max(1, buffer_bytes // 2 // max(1, batch_bytes)) if shuffle == "block" else 1
+        fitting = min(
+            buffer_bytes // 2 // max(1, batch_bytes), _MOST_SAMPLES_A_ROUND // batch_size, _MOST_BATCHES_A_ROUND
+        )
+        self._batches_per_round = max(1, int(fitting)) if shuffle == "block" else 1
         round_size = int(self._batches_per_round * batch_size)
-        self._order = Order(sizes, counts, shuffle, int(seed), int(rank), int(world_size), round_size)
+        self._order = Order(sizes, weights, total, shuffle, int(seed), int(rank), int(world_size), round_size)
         self._length = (self._order.per_rank + (0 if drop_last else self._batch_size - 1)) // self._batch_size
         if not self._length:
-            raise UsageError(f"{sum(counts)} samples make no batch for each rank. Lower `batch_size` or `world_size`.")
+            raise UsageError(f"{total} samples make no batch for each rank. Lower `batch_size` or `world_size`.")
         self._epoch = self._yielded = 0
         self._is_under_way = False
         self._feed.close()
@@ -104,8 +114,9 @@ class Loader:
         return _rebuilt, (self._positional, self._named, self.state_dict())
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next iteration this pass, from its start."""
-        self._epoch, self._yielded, self._is_under_way = int(epoch), 0, False
+        """Make the next iteration this pass: from its start, unless a state has just been loaded within it."""
+        if epoch != self._epoch or self._is_under_way:
+            self._epoch, self._yielded, self._is_under_way = int(epoch), 0, False
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON. It is the same on every rank, and holds for any number of workers."""
@@ -130,7 +141,13 @@ class Loader:
         order = self._order
         settings = {"seed": order.seed, "shuffle": order.shuffle, "batch_size": self._batch_size}
         settings |= {"world_size": order.world_size, "batches_per_buffer": self._batches_per_round}
-        return {**settings, "frames": list(order.sizes), "draws": list(order.counts)}
+        return {
+            **settings,
+            "frames": list(order.sizes),
+            "weights": list(order.weights),
+            "draws": order.total,
+            "data": self._data,
+        }
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         # A pass that was left early is over, too.

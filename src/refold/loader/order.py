@@ -53,8 +53,9 @@ class Draws(NamedTuple):
 class Order:
     sizes: Sequence[int]
     """The number of frames in each source."""
-    counts: Sequence[int]
-    """How many samples each gives to a pass."""
+    weights: Sequence[float]
+    total: int
+    """The samples in a pass, over all ranks."""
     shuffle: Shuffle
     seed: int
     rank: int
@@ -64,11 +65,11 @@ class Order:
 
     @cached_property
     def per_rank(self) -> int:
-        return sum(self.counts) // self.world_size
+        return self.total // self.world_size
 
     def at(self, positions: Array, epoch: int) -> Draws:
         """The samples at these positions of this rank's pass. With block shuffle they must lie in one round."""
-        total = sum(self.counts)
+        total = self.total
         if self.shuffle == "block" and len(positions):
             start = int(positions[0]) // self.round_size * self.round_size
             size = min(self.round_size, self.per_rank - start)
@@ -79,12 +80,14 @@ class Order:
             drawn = positions * self.world_size + self.rank
             left_out = total - self.per_rank * self.world_size
             drawn += left_out * (drawn >= (total - left_out * (epoch + 1)) % (total - left_out + 1))
-        if list(self.counts) == list(self.sizes[:1]):
+        if list(self.sizes) == [total]:
             return Draws(np.zeros_like(drawn), drawn, np.full_like(drawn, epoch))
-        ends, counts = np.cumsum(self.counts), np.array(self.counts)
+        # Rounded over all passes so far, so that no source is short in every one.
+        before, after = (share_out(total * passes, self.weights) for passes in (epoch, epoch + 1))
+        ends = np.cumsum(after - before)
         source = np.searchsorted(ends, drawn, side="right")
         # A source goes on where the last pass left it, so all its frames are drawn before any is drawn again.
-        laps, index = np.divmod(drawn - ends[source] + counts[source] * (epoch + 1), np.array(self.sizes)[source])
+        laps, index = np.divmod(drawn - ends[source] + after[source], np.array(self.sizes)[source])
         for number, lap in set(zip(source.tolist(), laps.tolist(), strict=True)) if self.shuffle else ():
             own = (source == number) & (laps == lap)
             index[own] = self._shuffled(index[own], self.sizes[number], number, lap)
@@ -102,7 +105,7 @@ class Order:
         return moved
 
 
-def share_out(total: int, weights: Sequence[float]) -> list[int]:
+def share_out(total: int, weights: Sequence[float]) -> Array:
     """Whole numbers that sum to `total`, each within one of its exact share."""
     ends = np.rint(np.cumsum(weights) / np.sum(weights) * total).astype(np.int64)
-    return [int(count) for count in np.diff(ends, prepend=0)]
+    return np.asarray(np.diff(ends, prepend=0))

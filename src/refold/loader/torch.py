@@ -28,6 +28,11 @@ class Batches(IterableDataset):  # type: ignore[misc]
         if epoch != self._position[0]:
             self._position[:] = torch.tensor([epoch, 0])
 
+    def state_dict(self, batches: int) -> dict[str, Any]:
+        """The loader's state once the training loop has taken this many batches of the current iteration."""
+        epoch, first = self._position.tolist()
+        return {**self._loader.state_dict(), "epoch": epoch, "batches": first + batches}
+
     def __len__(self) -> int:
         return len(self._loader)
 

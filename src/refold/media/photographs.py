@@ -36,6 +36,8 @@ class Photograph(Lazy):
         self._size = image.size if self.orientation in (5, 6, 7, 8) and image.format != "TIFF" else image.size[::-1]
         eight_bits = image.format == "JPEG" or (image.format == "PNG" and data[24] == 8)
         self.is_plain = eight_bits and image.mode in ("RGB", "L") and not image.has_transparency_data
+        is_deep = image.mode.startswith(("I", "F")) or (image.format == "PNG" and data[24] > 8)
+        self.has_more_than_rgb = is_deep or image.has_transparency_data
         self.is_plain &= self.orientation not in range(2, 9)
 
     @property

@@ -15,7 +15,7 @@ import numpy as np
 from refold.data.column import ArrayColumn, Reading, Slot
 from refold.data.episode import Episode
 from refold.data.errors import MissingKeyError, RefoldError, UsageError, located, suggest, warn
-from refold.data.field import Field, Shape
+from refold.data.field import GOAL_PREFIX, Field, Shape
 from refold.data.kinds import attach_cameras, attach_rows, infer_kind
 from refold.data.schema import Schema
 from refold.data.values import Array, blank, dense, unbox
@@ -23,7 +23,7 @@ from refold.recipe.collate import collate
 from refold.recipe.fit import stored_state
 from refold.recipe.observe import by_key, observe
 from refold.recipe.plan import Plan, make_plan
-from refold.recipe.steps import Fit, Listed
+from refold.recipe.steps import Fit, Listed, basis_of
 from refold.recipe.trace import Trace
 from refold.transforms.declare import FieldSpec, declare
 
@@ -51,6 +51,8 @@ class Server:
         fingerprint: str,
         source: str | None,
     ) -> None:
+        if fit and not fit.states and fit.basis not in (None, basis_of(steps)):
+            raise UsageError("`fields` or `prepare` has changed since the recipe was fitted. Fit it again.")
         self._steps = [step for step in steps if step.section == "transforms"]
         self._specs = specs
         self._targets = targets
@@ -145,6 +147,7 @@ class Server:
             except MissingKeyError:
                 plan = bind(self._declared_input(observed, assume_action=True))
         self._check_presence(plan, observed)
+        _check_goals(plan, observed)
         for note in plan.notes(about_storage=False):
             if note not in self._warned:
                 self._warned.add(note)
@@ -199,6 +202,20 @@ class Server:
                         f"the observation has no {key!r}. {suggest(key, observed)} "
                         "If only training has it, list it under `targets:`.",
                         step=lineage.named_by,
+                    )
+
+
+def _check_goals(plan: Plan, observed: Schema) -> None:
+    """In training a goal is a copy of a field as the earlier steps left it. A robot's must have had the same."""
+    for count, step in enumerate(plan.steps):
+        for goal in (key for key in observed if key.startswith(GOAL_PREFIX)) if step.name == "goal_frame" else ():
+            for earlier in plan.steps[:count]:
+                written = {key for op in earlier.ops for key in op.flows}
+                if (goal in written) != (goal.removeprefix(GOAL_PREFIX) in written):
+                    raise UsageError(
+                        f"{earlier.label} comes before it and does not treat {goal!r} as it treats its source, so "
+                        "the robot's goal would differ from training's. Move `goal_frame` before that step.",
+                        step=step.label,
                     )
 
 

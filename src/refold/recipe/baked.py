@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from refold.data.dataset import Dataset
 from refold.data.errors import RefoldError, UsageError, listing, warn
 from refold.data.schema import Schema
 from refold.recipe.steps import Fit, Listed
-from refold.transforms.base import FittedTransform
 from refold.transforms.ops import Move
 
 
@@ -31,9 +31,13 @@ class _Applied(NamedTuple):
 Parse = Callable[[Mapping[str, Any]], tuple[Sequence[Listed], Fit | None]]
 
 
-def find_baked(steps: Sequence[Listed], dataset: Dataset, parse: Parse) -> Baked:
-    """The longest run of first steps that equals what was applied, from the start of some rewrite on."""
+def find_baked(steps: Sequence[Listed], own: int, dataset: Dataset, parse: Parse) -> Baked:
+    """The longest run of first steps that equals what was applied, from the start of some rewrite on.
+
+    The first `own` steps are a mixture's for this source, which the later ones' chains know nothing of.
+    """
     best, extra = Baked(), list[Listed]()
+    matched: list[_Applied] = []
     applied: list[_Applied] = []
     for entry in reversed(dataset.history):
         if "undid" in entry:
@@ -50,19 +54,41 @@ def find_baked(steps: Sequence[Listed], dataset: Dataset, parse: Parse) -> Baked
             i for i, (ours, (theirs, _)) in enumerate(pairs) if ours.transform.identity() != theirs.transform.identity()
         )
         count = next(differs, len(pairs))
-        shared = {step.chain: states[step.chain] for step in steps if step.chain in states}
+        shared = {step.chain: states[step.chain] for step in steps if step.chain in states and count >= own}
         is_same_recipe = bool(shared) and count == len(applied)
         if is_same_recipe or (count > best.steps and any(step.section != "fields" for step in steps[:count])):
             shared.update((ours.chain, state) for ours, (_, state) in pairs[:count] if state)
             best = Baked(count, Schema.from_dict(entry["source"]["schema"]), shared)
+            matched = applied[:count]
             extra = [step for step, _ in applied[count:] if step.transform.step_name != "encode"]
+    for unmatched in (each.step for each in applied if not any(each is other for other in matched)):
+        _check_unmatched(unmatched, steps, dataset)
     if extra:
         others = listing(step.label for step in extra)
         told = f"{dataset.reader.name} was rewritten with the first steps of this recipe, and then {others}"
-        if any(isinstance(step.transform, FittedTransform) for step in extra):
+        if any(step.transform.changes_units for step in extra):
             raise UsageError(f"{told}, which this recipe would not undo. Use the rewrite's recipe, or its source.")
         warn(f"{told}. A robot that runs this recipe will not get those.")
     return best
+
+
+def _check_unmatched(applied: Listed, steps: Sequence[Listed], dataset: Dataset) -> None:
+    """A field that is normalised twice still trains, and then drives the robot in the wrong units."""
+
+    def keys_of(step: Listed) -> set[str]:
+        patterns = getattr(step.transform, "keys", None) or ["*"]
+        return {key for key in dataset.schema for pattern in patterns if fnmatchcase(key, pattern)}
+
+    told = f"{dataset.reader.name} went through {applied.label} of another recipe in a rewrite"
+    for step in (step for step in steps if type(step.transform) is type(applied.transform)):
+        if applied.transform.changes_units and (both := keys_of(step) & keys_of(applied)):
+            raise UsageError(
+                f"{told}, which this one would not undo, so {listing(sorted(both))} would get it twice. "
+                "Start the recipe with the rewrite's steps, or use its source.",
+                step=step.label,
+            )
+    if steps and applied.transform.changes_units:
+        warn(f"{told}. This recipe's `apply` and `invert` will not, unless it starts with the rewrite's steps.")
 
 
 def as_written(written: Schema, dataset: Dataset) -> Move:

@@ -18,7 +18,7 @@ from refold.data.values import blank
 from refold.recipe.fit import stored_state
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Listed, list_steps, parse_steps
-from refold.transforms.base import Transform
+from refold.transforms.base import FittedTransform, Transform
 from refold.transforms.ops import Compute, Part
 
 
@@ -27,8 +27,10 @@ class Source(NamedTuple):
     weight: float
     steps: Sequence[Listed] = ()
     """What runs on it before the recipe."""
+    blanks: Sequence[Listed] = ()
+    """The step that then adds the cameras which it lacks, if any source lacks one."""
     stand_ins: Mapping[str, bool | int] = {}
-    """What `_Blanks` gives for each key that it adds."""
+    """What that step gives for each key that it adds."""
 
 
 class Mixture:
@@ -56,8 +58,8 @@ class Mixture:
         self.sources = {}
         for (name, source), schema in zip(own.items(), schemas, strict=True):
             blanks = _Blanks(fields={field.key: field.replace(native={}).to_dict() for field in uneven})
-            steps = [*source.steps, Listed(blanks, "prepare", "absent cameras", "")] if uneven else source.steps
-            self.sources[name] = source._replace(steps=steps, stand_ins=dict(blanks.stand_ins(schema)))
+            steps = [Listed(blanks, "prepare", "absent cameras", "")] if uneven else []
+            self.sources[name] = source._replace(blanks=steps, stand_ins=dict(blanks.stand_ins(schema)))
         self.schema = self.schema.with_fields(Field(mask_key(field.key), dtype="bool") for field in uneven)
 
     @property
@@ -92,12 +94,16 @@ def _source(given: Any) -> Source:
         steps = [step.transform for step in prepare.steps]
     else:
         steps = list(parse_steps("prepare", prepare or ()))
+    for step in (step for step in steps if isinstance(step, FittedTransform) and step.needs_data):
+        raise UsageError(
+            f"`{step.step_name}` must be fitted, so put it in the recipe. There, each source gets its own."
+        )
     listed = list_steps({"prepare": steps})
     return Source(dataset, float(weight), [step._replace(label=f"its own {step.label}") for step in listed])
 
 
 def _plan(source: Source) -> Plan:
-    return make_plan(source.steps, source.dataset.schema, partial(stored_state, None))
+    return make_plan([*source.steps, *source.blanks], source.dataset.schema, partial(stored_state, None))
 
 
 class _Blanks(Transform):

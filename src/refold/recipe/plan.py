@@ -37,6 +37,10 @@ class Step:
     def label(self) -> str:
         return self.context.label
 
+    @property
+    def name(self) -> str:
+        return self.context.random_name.partition("/")[0]
+
     @cached_property
     def scope(self) -> Scope:
         return max((op.scope for op in self.ops), key=_SCOPES.index, default="frame")
@@ -60,7 +64,7 @@ class Step:
         """The scratch fields that the inverse reads, each with its name outside this step."""
         read = {key for undo in self.undos for keys in undo.op.flows.values() for key in keys}
         written = [key for op in self.ops for key in op.flows if key.startswith(SCRATCH_PREFIX)]
-        return {key: f"{SCRATCH_PREFIX}{self.label}: {key[1:]}" for key in written if key in read}
+        return {key: f"{SCRATCH_PREFIX}{self.context.position}:{key[1:]}" for key in written if key in read}
 
     @cached_property
     def _kept(self) -> frozenset[str]:
@@ -217,7 +221,9 @@ def make_plan(listed: Iterable[Listed], schema: Schema, state_of: StateOf) -> Pl
             if isinstance(transform, FittedTransform) and transform.needs_data:
                 transform = transform.with_state(state_of(entry, plan))
             names += [transform.step_name] * (entry.section == "transforms")
-            context = StepContext(entry.label, f"{transform.step_name}/{names.count(transform.step_name)}")
+            context = StepContext(
+                entry.label, f"{transform.step_name}/{names.count(transform.step_name)}", position=len(plan.steps)
+            )
             step = _bind(transform, context, entry.section, plan.schema)
         with located(step=entry.label):
             _check_order(step, plan)

@@ -236,6 +236,8 @@ class Recipe:
 
         A fitted recipe needs no trace where no step remembers anything, as for a loader's normalised actions.
         """
+        if not isinstance(source, str | None):
+            raise UsageError("`source` is one name. Invert a mixed batch source by source.")
         if trace is None:
             plan = self._server(source).fitted_plan()
             return invert_outputs(plan, outputs, Trace(self.fingerprint, source, plan.input, {}, None))

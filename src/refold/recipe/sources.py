@@ -15,7 +15,7 @@ from refold.recipe.fit import fit_steps, robot_input, stored_state
 from refold.recipe.mixture import Mixture, Source
 from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
-from refold.recipe.steps import Fit, Listed
+from refold.recipe.steps import Fit, Listed, basis_of
 from refold.transforms.base import Transform
 from refold.transforms.ops import Part
 
@@ -38,11 +38,11 @@ class Route(NamedTuple):
     @classmethod
     def of(cls, source: Source, steps: Sequence[Listed], parse: Parse) -> Route:
         whole = [*source.steps, *steps]
-        return cls(source, whole, find_baked(whole, source.dataset, parse))
+        return cls(source, whole, find_baked(whole, len(source.steps), source.dataset, parse))
 
     @property
     def prepared(self) -> str | None:
-        own = [step.transform.identity() for step in self.source.steps if step.chain]
+        own = [step.transform.identity() for step in self.source.steps]
         return fingerprint(own) if own else None
 
     def fit(self, passes: Passes | None) -> Fit:
@@ -56,10 +56,11 @@ class Route(NamedTuple):
         states = {**{step.chain: baked.states[step.chain] for step in done if step.chain in baked.states}, **fit.states}
         schema = fit.schema
         if baked.input is not None and any(step.section == "transforms" for step in done):
-            repairs = [step for step in done if step.section != "transforms"]
+            repairs = [*(step for step in done if step.section != "transforms"), *self.source.blanks]
             schema = make_plan(repairs, baked.input, partial(stored_state, Fit(schema, states))).schema.portable()
         stand_ins = {key: value for key, value in self.source.stand_ins.items() if key in schema}
-        return fit._replace(schema=schema, states=states, prepared=self.prepared, stand_ins=stand_ins)
+        basis = basis_of(self.steps[len(self.source.steps) :])
+        return fit._replace(basis=basis, schema=schema, states=states, prepared=self.prepared, stand_ins=stand_ins)
 
     def plan(self, fit: Fit) -> Plan:
         if fit.states and fit.prepared != self.prepared:
@@ -71,7 +72,8 @@ class Route(NamedTuple):
         return make_plan(left, self.source.dataset.schema, partial(stored_state, fit))
 
     def _left(self, states: Mapping[str, Mapping[str, Any]]) -> Sequence[Listed]:
-        done, left = self.steps[: self.baked.steps], self.steps[self.baked.steps :]
+        done, later = self.steps[: self.baked.steps], max(self.baked.steps, len(self.source.steps))
+        left = [*self.steps[len(done) : later], *self.source.blanks, *self.steps[later:]]
         if not done or self.baked.input is None:
             return left
         written = make_plan(done, self.baked.input, partial(stored_state, Fit(Schema(), states))).schema

@@ -36,11 +36,14 @@ class Fit(NamedTuple):
     """In a mixture: a fingerprint of the source's own steps."""
     stand_ins: Mapping[str, int] = {}
     """In a mixture: the value of each key that a robot of this source lacks, such as an absent camera."""
+    basis: str | None = None
+    """The chain of the last step of `fields` and `prepare`, which decided the schema."""
 
     def to_dict(self) -> dict[str, Any]:
         optional = {"episodes": self.episodes, "prepared": self.prepared, "stand_ins": dict(self.stand_ins)}
         return {
             **{name: value for name, value in optional.items() if value},
+            **({} if self.basis is None else {"basis": self.basis}),
             "schema": self.schema.to_dict(),
             "states": dict(self.states),
         }
@@ -55,9 +58,14 @@ class Fit(NamedTuple):
                 data.get("episodes"),
                 data.get("prepared"),
                 dict(data.get("stand_ins", {})),
+                data.get("basis"),
             )
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UsageError(f"the section 'fitted' is damaged ({error!r}). Remove it and fit again.") from None
+
+
+def basis_of(steps: Sequence[Listed]) -> str:
+    return next((step.chain for step in reversed(steps) if step.section != "transforms"), "")
 
 
 def _label(section: str, number: int, name: object = None) -> str:

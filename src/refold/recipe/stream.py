@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.data.column import ArrayColumn
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, listing
+from refold.data.errors import DataError, UsageError, listing, warn
 from refold.data.field import Field
 from refold.data.values import Array, box, concatenate, is_boxed, resolve
 from refold.recipe.apply import Server
@@ -49,6 +49,8 @@ class Stream:
         if not windows:
             return self._server.answer(plan, observed, observed.schema)
 
+        if not self._frames and any(step.name == "subsample" for step in plan.steps):
+            warn("the recipe's windows were made of subsampled frames. Feed the stream at that lower rate.")
         # Each frame goes through the steps before the first window once, and is kept as they leave it.
         first = plan.steps.index(windows[0][0])
         early = Plan(plan.input, plan.steps[:first]).run(observed, on_robot=True)

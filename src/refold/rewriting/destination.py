@@ -9,19 +9,20 @@ from __future__ import annotations
 import glob
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
 from refold.data.errors import MetadataError, UsageError, listing, warn
 from refold.data.fingerprint import fingerprint
-from refold.data.storage import UNFINISHED_SUFFIX, Location
+from refold.data.storage import Location, final_name
 from refold.formats.base import Finished, Task
 from refold.formats.provenance import PROVENANCE_FILE, WORK_FOLDER, Provenance
 from refold.rewriting.job import Job, Outcome
 from refold.rewriting.survey import Survey
 from refold.rewriting.tasks import source_fingerprint
 
+_CLAIM_FILE = "claim.json"
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -30,7 +31,7 @@ class Destination:
         self._job = job
         self._folder = job.folder
         self._work = job.folder / WORK_FOLDER
-        self._claim_file = self._work / "claim.json"
+        self._claim_file = self._work / _CLAIM_FILE
         self._markers = self._work / "tasks"
         self._survey_file = self._work / "survey.json"
         self._arrangement: Sequence[Any] = ()
@@ -43,10 +44,8 @@ class Destination:
 
         Otherwise `prepare` is called first. If it raises, whatever the folder held is still there.
         """
-        if self._folder.exists() and not self._folder.is_folder():
-            raise UsageError(f"the destination {self._folder} is a file. Name a folder.")
         existed = self._folder.exists()
-        self._look()  # Before the lock is made, so that a stranger's folder is not touched at all.
+        look_at(self._folder)  # Before the lock is made, so that a stranger's folder is not touched at all.
         with (self._work / "lock").lock() as locked:
             if not locked:
                 raise UsageError(f"another refold is writing to {self._folder}. Wait for it, or stop it.")
@@ -64,29 +63,11 @@ class Destination:
                     (self._work / "lock").remove()
                     (self._work if existed else self._folder).prune()
 
-    def _look(self) -> tuple[dict[str, Any] | None, Provenance | None]:
-        """The claim and the record that the folder holds. A folder with neither must be empty."""
-        try:
-            claim = self._claim_file.read_json() if self._claim_file.exists() else None
-            record = Provenance.read(self._folder)
-        except MetadataError:
-            claim, record = None, None
-        if claim is None and record is None and self._folder.is_folder():
-            names = [*self._folder.files(), *self._folder.folders()]
-            if others := [name for name in names if name not in (WORK_FOLDER, *_DESKTOP_LITTER)]:
-                # A run that has only just begun may have claimed the folder since we looked.
-                if self._claim_file.exists() and isinstance(self._claim_file.read_json(), dict):
-                    return self._claim_file.read_json(), None
-                raise UsageError(
-                    f"the destination {self._folder} holds files that refold did not write ({listing(others, 4)}). "
-                    "Choose a new or empty folder. --overwrite replaces only an earlier refold output."
-                )
-        return claim, record
-
     def _take_over(self, overwrite: bool, prepare: Callable[[], None]) -> Provenance | None:
-        claim, record = self._look()
+        claim, record = look_at(self._folder)
         finished = record is not None and (self._folder / record.manifest).exists()
-        if claim and claim["owner"] == self._owner and not finished:
+        # The user's own code may have changed where no hash looks, so for that --overwrite starts afresh.
+        if claim and claim["owner"] == self._owner and not finished and not (overwrite and self._job.code):
             prepare()
             return None
         if record and not overwrite:
@@ -100,19 +81,32 @@ class Destination:
                 f"the destination {self._folder} holds the unfinished output of another job. "
                 "Run that job's command to finish it, pass --overwrite, or choose another folder."
             )
+        if record and finished:
+            self._refuse_added_files(record)
         prepare()
         if record:
             self._clear(record.manifest, record.patterns)
         elif claim:
-            self._clear(claim["manifest"], claim["patterns"])
+            self._clear(claim.get("manifest", self._job.writer.manifest), claim.get("patterns", self._job.patterns))
         if kept := list(self._data_files()):
             warn(f"{listing(kept, 4)} in {self._folder} did not come from refold, and stays.")
         self._write_claim(self._owner, self._job.writer.manifest, self._job.patterns)
         return None
 
+    def _refuse_added_files(self, record: Provenance) -> None:
+        files = self._folder.files(deep=True)
+        alike = sorted((n for n in self._data_files() if _matches(n, record.patterns)), key=lambda n: files[n].modified)
+        if added := alike[record.file_count or len(alike) :]:
+            raise UsageError(
+                f"the destination {self._folder} has more files than refold wrote, and --overwrite could not tell "
+                f"them apart. Move yours out. The newest are: {listing(added, 4)}."
+            )
+
     def _objection_to(self, record: Provenance) -> str | None:
-        if record.job != self._job_id:
+        if record.job != self._job_id or not self._job.dataset.reader.files:  # Data in memory has no fingerprint.
             return "holds the output of another job"
+        if record.summary["skipped"] and not self._job.skip_bad:
+            return "holds an output that was made with --skip-bad, and lacks some episodes"
         written = (self._folder / PROVENANCE_FILE).info()
         if written and any(info.modified > written.modified for info in self._job.dataset.reader.files.values()):
             return "holds an output that is older than its source"
@@ -138,7 +132,7 @@ class Destination:
         ours = [name for name in self._folder.files(deep=True) if _matches(name, patterns)]
         # Among the JSON files are the manifests of any datasets inside.
         self._remove(sorted(ours, key=lambda name: not name.endswith(".json")))
-        self._remove([PROVENANCE_FILE, PROVENANCE_FILE + UNFINISHED_SUFFIX])
+        self._remove(name for name in self._folder.files() if _is_record(name))
 
     def _remove(self, names: Iterable[str]) -> None:
         folders = set()
@@ -199,7 +193,7 @@ class Destination:
             data = marker.read_json()
             outcome = Outcome(**data["outcome"])
             sizes = {name: info.size for name in outcome.files if (info := (self._folder / name).info())}
-            allowed = self._job.skip_bad or not outcome.skipped
+            allowed = (self._job.skip_bad or not outcome.skipped) and self._job.dataset.reader.files
             if data["stamp"] == self._stamp(task) and sizes == outcome.files and allowed:
                 return outcome
         except (MetadataError, KeyError, TypeError):
@@ -214,6 +208,7 @@ class Destination:
         writer, wanted = self._job.writer, set(finished.files)
         ours = {name: size for name, size in self._data_files().items() if _matches(name, self._job.patterns)}
         self._remove(name for name in ours if name not in wanted)
+        self._remove(name for name in self._folder.files(deep=True) if _is_record(name) and name != final_name(name))
         manifest = finished.manifest
         size = len(manifest) if isinstance(manifest, bytes) else manifest.parent.files()[manifest.name].size
         size += sum(size for name, size in ours.items() if name in wanted)
@@ -223,6 +218,7 @@ class Destination:
             output=writer.recorded_schema().to_dict(),
             summary={**summary, "bytes_after": size},
             manifest=writer.manifest,
+            file_count=len(wanted & ours.keys()) + 1,
             patterns=list(self._job.patterns),
             remembered=dict(writer.remembered),
         )
@@ -237,9 +233,32 @@ class Destination:
         return record
 
 
+def look_at(folder: Location) -> tuple[dict[str, Any] | None, Provenance | None]:
+    """The claim and the record that a destination holds. One with neither must be empty."""
+    if folder.exists() and not folder.is_folder():
+        raise UsageError(f"the destination {folder} is a file. Name a folder.")
+    # Listed first: a run that starts meanwhile writes its claim before anything else.
+    names = [*folder.files(), *folder.folders()]
+    claim, record = None, None
+    if (file := folder / WORK_FOLDER / _CLAIM_FILE).exists():
+        try:
+            claim = file.read_json()
+        except MetadataError:  # As after a power cut. The folder is ours, but of which job is lost.
+            claim = {"owner": None}
+    with suppress(MetadataError):
+        record = Provenance.read(folder)
+    others = [name for name in names if name not in (WORK_FOLDER, *_DESKTOP_LITTER)]
+    if others and claim is None and record is None:
+        raise UsageError(
+            f"the destination {folder} holds files that refold did not write ({listing(others, 4)}). "
+            "Choose a new or empty folder. --overwrite replaces only an earlier refold output."
+        )
+    return claim, record
+
+
 def _is_record(name: str) -> bool:
-    return name.rpartition("/")[2] == PROVENANCE_FILE
+    return final_name(name).rpartition("/")[2] == PROVENANCE_FILE
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name.removesuffix(UNFINISHED_SUFFIX), pattern) for pattern in patterns)
+    return any(fnmatchcase(final_name(name), pattern) for pattern in patterns)

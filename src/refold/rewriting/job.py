@@ -105,7 +105,9 @@ class Job:
                     op.check(source)
         record = {"recipe": recipe.to_dict(as_record=True), "applied": len(plan.steps)}
         left = tuple(step.label for step in whole.steps[len(plan.steps) :])
-        code = fingerprint([_source_code(code) for step in recipe.steps for code in step.transform.code()])
+        used = [code for step in recipe.steps for code in step.transform.code()]
+        own = [code for code in used if not str(getattr(code, "__module__", "")).startswith("refold.")]
+        code = fingerprint([_source_code(each) for each in own]) if own else ""
         return cls(dataset, folder, plan, to or dataset.reader.written_as, record, code, left_for_loader=left, **rest)
 
     @property
@@ -253,6 +255,14 @@ def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
 
 
 def fitted_plan(recipe: Recipe, dataset: Dataset, skip_bad: bool = False) -> tuple[Recipe, Plan]:
+    for entry in dataset.history:
+        stored = [step for section in ("prepare", "transforms") for step in entry["recipe"].get(section, ())]
+        applied = (
+            stored[: entry["applied"] - ("fields" in entry["recipe"])] if "undid" not in dataset.history[-1] else []
+        )
+        for step in recipe.steps:
+            if step.transform.changes_units and step.transform.to_record() in applied:
+                warn(f"{step.label}: the source has been through this step already, and gets it a second time.")
     if recipe.needs_fitting:
         # A rewrite applies every step that it is given, so each is fitted to the data as it is now.
         as_it_is = copy.copy(dataset)
@@ -275,9 +285,8 @@ def refuse_overlap(dataset: Dataset, dest: Location) -> None:
 
 
 def _source_code(code: Any) -> str:
-    if str(getattr(code, "__module__", "")).startswith("refold."):
-        return ""
+    """Of its whole module, where its helpers and constants are."""
     try:
-        return inspect.getsource(code)
+        return inspect.getsource(inspect.getmodule(code) or code)
     except (OSError, TypeError):  # Typed at a prompt.
         return ""

@@ -13,9 +13,10 @@ from refold.data.workers import usable_cores
 from refold.formats import opening
 from refold.formats.base import Task
 from refold.formats.provenance import Provenance
+from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
-from refold.rewriting.destination import Destination
-from refold.rewriting.job import Job, Outcome
+from refold.rewriting.destination import Destination, look_at
+from refold.rewriting.job import Job, Outcome, refuse_overlap
 from refold.rewriting.local import Crew
 from refold.rewriting.summary import Summary, describe_changes
 from refold.rewriting.survey import Survey, remarks
@@ -46,14 +47,23 @@ def rewrite(
     `to` names the output format, by default the source's, and further options go to its writer.
     `fps` states the frame rate of a source that records none. `images` has LeRobot embed pictures, not encode video.
     """
+    if isinstance(dataset, Mixture):
+        raise UsageError("a mixture's weights have no meaning in a stored dataset. To merge datasets, pass a list.")
     sources: Any = dataset if isinstance(dataset, list | tuple) else [dataset]
     dataset = merge([source if isinstance(source, Dataset) else opening.open(source) for source in sources])
     options.update({"images": True} if images else {})
     if recipe is not None and not isinstance(recipe, Recipe):
         raise UsageError("`recipe` must be a Recipe. Make one with Recipe.load(path) or Recipe.from_dict(...).")
+    refuse_at_once(dataset, Location.of(dest))
     job = Job.of(dataset, Location.of(dest), recipe or Recipe(), to, fps, options=options, skip_bad=skip_bad)
     job.announce(allow_loss)
     return run_job(job, workers, overwrite, progress, allow_loss=allow_loss)
+
+
+def refuse_at_once(dataset: Dataset, dest: Location) -> None:
+    """What can be told about a destination before fitting, which may take long."""
+    refuse_overlap(dataset, dest)
+    look_at(dest)
 
 
 def run_job(

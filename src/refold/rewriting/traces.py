@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from refold.data import limits
 from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
 from refold.data.errors import MetadataError
@@ -47,7 +48,7 @@ def save_traces(folder: Location, traces: Iterable[tuple[str, Sequence[Any]]]) -
 class StoredTraces:
     def __init__(self, folder: Location, splits: Mapping[str, int]) -> None:
         file = folder / TRACE_FILE
-        data = file.read_json()
+        data = file.read_json(limits.RECORD_BYTES)
         if not isinstance(data, dict) or data.get("version") != _VERSION:
             raise MetadataError("it is damaged, or needs a newer refold.", file=file)
         self._splits = data["splits"]

@@ -20,6 +20,7 @@ from refold.media.warp import Warp
 from refold.transforms.base import Transform, pick, transform
 from refold.transforms.frame import Axis, Turning, mirror, turn
 from refold.transforms.geometry import Geometric
+from refold.transforms.model_input import SHIFTED
 from refold.transforms.ops import Compute, Note, Part
 from refold.transforms.options import ImageSize, Keys, option
 from refold.transforms.resize import Resampling
@@ -183,6 +184,8 @@ class ColorJitter(Transform):
         if (self.brightness, self.contrast, self.saturation, self.hue) == ((1, 1), (1, 1), (1, 1), (0, 0)):
             raise UsageError("this would change nothing. Give `brightness`, `contrast`, `saturation` or `hue`.")
         for field in pick(schema, self.keys, ["image"]):
+            if field.unit == SHIFTED:
+                raise UsageError(f"black is no longer 0 in {field.key!r}. Move this step before `to_float`.")
             yield Compute(field, [field], partial(self._vary, field), takes="lazy", draws=field.camera or field.key)
 
     def _vary(self, field: Field, rng: np.random.Generator | None, image: Any) -> Array | Any:

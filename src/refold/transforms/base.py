@@ -29,6 +29,8 @@ class Transform(Options):
     """
 
     step_name: ClassVar[str]
+    changes_units: ClassVar[bool] = False
+    """Its output looks as plausible as its input, so running it twice, or not undoing it, would go unnoticed."""
 
     @abstractmethod
     def bind(self, schema: Schema) -> Iterable[Part]: ...
@@ -78,6 +80,7 @@ Fitted = TypeVar("Fitted", bound="FittedTransform")
 class FittedTransform(Transform):
     """A step that learns from the data. `bind` finds what `fit` returned in `self.state`."""
 
+    changes_units: ClassVar[bool] = True
     _state: Any = PrivateAttr(None)
 
     @abstractmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from refold.data.errors import UsageError
@@ -67,6 +68,14 @@ def strays(schema: Schema, cameras: Sequence[Camera]) -> Iterable[Stray]:
                 f"it holds {field.kind}, but nothing says of which camera",
                 f"Add {line} with the right camera. {_leave_alone(field)}",
             )
+
+
+def looks_attached(field: Field, picture: Field) -> bool:
+    """Whether a plain array has the picture's grid, or is named like boxes whose layout cannot be guessed."""
+    if field.kind != "array" or field.camera is not None:
+        return False
+    on_the_grid = picture.size in [*pairwise(field.shape)] and min(picture.size or (0,)) > 4
+    return on_the_grid or ("bbox" in field.key.lower() and field.shape[-1:] == (4,))
 
 
 def check_followers(schema: Schema, cameras: Sequence[Camera]) -> None:

@@ -26,7 +26,7 @@ def clip_boxes(schema: Schema, keys: Sequence[str], warp: Field) -> Iterable[Par
         if len(boxes.shape) != 2:
             continue
         kept = scratch(f"kept/{boxes.key}", (None,), "bool")
-        yield Compute(kept, [boxes], lambda rows: (rows[:, 2:] > rows[:, :2]).all(axis=1))
+        yield Compute(kept, [boxes], lambda rows: (rows[:, 2:4] > rows[:, :2]).all(axis=1))
         leader = boxes.rows or boxes.key
         for field in schema.values():
             if leader in (field.key, field.rows):
@@ -35,7 +35,8 @@ def clip_boxes(schema: Schema, keys: Sequence[str], warp: Field) -> Iterable[Par
 
 def _clip(boxes: Array, warp: Array) -> Array:
     height, width = Warp.from_array(warp).after
-    clipped: Array = boxes.clip(0, (width, height, width, height)).astype(boxes.dtype)
+    clipped = np.array(boxes)
+    clipped[..., :4] = boxes[..., :4].clip(0, (width, height, width, height))
     return clipped
 
 

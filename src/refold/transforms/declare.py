@@ -122,7 +122,7 @@ def unmet_need(field: Field) -> str | None:
         return "the shape (height, width) or (height, width, channels)"
     if field.kind == "intrinsics" and field.shape[-2:] not in INTRINSICS_SHAPES:
         return "a 3x3 or 3x4 matrix"
-    if field.kind == "boxes" and last != 4:
+    if field.kind == "boxes" and (last or 0) < 4:
         return "x1, y1, x2, y2 on its last axis"
     if field.kind == "points" and last not in (2, 3):
         return "x, y, and at most one more value, on its last axis"

@@ -55,6 +55,8 @@ class Delta(OnDimensions):
             raise ValueError("`angle_range` takes two rising numbers")
         return self
 
+    changes_units = True
+
     def bind(self, schema: Schema) -> Iterable[Part]:
         state = schema[self.state or ("observation.state" if "observation.state" in schema else "observation/state")]
         require_numbers(state)

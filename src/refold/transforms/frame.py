@@ -60,6 +60,9 @@ class Pad(Filling):
     def fixed_size(self) -> Size | None:
         return self.size
 
+    def leaves_fill(self) -> bool:
+        return True
+
     def fill_for(self, field: Field) -> Fill:
         modes = {"image": self.mode, "depth": self.depth_mode}
         return Fill(modes.get(field.kind, "constant"), super().fill_for(field).value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -20,7 +21,7 @@ from refold.media.outlines import OutlinedMasks
 from refold.media.resample import Filter
 from refold.media.warp import Fill, Warp, warp_picture
 from refold.transforms.base import Transform, pick, require_unused
-from refold.transforms.cameras import Camera, cameras_of, check_followers
+from refold.transforms.cameras import Camera, cameras_of, check_followers, looks_attached
 from refold.transforms.clipping import clip_boxes
 from refold.transforms.ops import Compute, Move, Note, Part, Undo, scratch
 from refold.transforms.options import Keys, option
@@ -52,6 +53,10 @@ class Geometric(Transform):
     def keeps_every_pixel(self) -> bool:
         return False
 
+    def leaves_fill(self) -> bool:
+        """Whether some of the new grid may lie outside the picture."""
+        return not self.stays_upright()
+
     def stays_upright(self) -> bool:
         return True
 
@@ -69,9 +74,7 @@ class Geometric(Transform):
         reads = [] if picture.size else [size]
 
         def choose(rng: np.random.Generator | None, measured: Any = picture.size) -> Array:
-            warp = self.warp((int(measured[0]), int(measured[1])), rng)
-            check_pixel_limit(warp.after)
-            return warp.to_array()
+            return self._checked_warp((int(measured[0]), int(measured[1])), rng).to_array()
 
         if self.is_random:
             return Compute(into, reads, choose, draws=picture.key)
@@ -90,10 +93,15 @@ class Geometric(Transform):
 
     def _planned_warp(self, picture: Field) -> Warp | None:
         try:
-            warp = self.warp(picture.size, None) if picture.size else None
-            check_pixel_limit(warp.after if warp else (0, 0))
+            return self._checked_warp(picture.size, None) if picture.size else None
         except DataError as error:
             raise UsageError(error.message, field=picture.key) from None
+
+    def _checked_warp(self, size: Size, rng: np.random.Generator | None) -> Warp:
+        if not min(size):
+            raise DataError(f"the picture is {describe_shape(size)}, so has no pixels. Check the camera.")
+        warp = self.warp(size, rng)
+        check_pixel_limit(warp.after)
         return warp
 
     def _stays(self, camera: Camera, warp: Warp | None) -> bool:
@@ -106,6 +114,11 @@ class Geometric(Transform):
         for field in schema.values():
             if field.key in moved and field.camera not in (None, field.key):
                 yield Note(f"{field.key!r} no longer lines up with its camera {field.camera!r}, which stays.")
+            if like := next((c.picture for c in cameras if looks_attached(field, c.picture)), None):
+                yield Note(
+                    f"{field.key!r} is {field.describe()} and stays as it is, though {like.key!r} moves. "
+                    f"If it should follow, give its kind under `fields:`, with `channels_first` or `shape` if need be."
+                )
             loose = field.kind in ("depth", "mask") and field.camera is None
             twin = next((image for image in images if loose and image.size == field.size), None)
             if twin and (self.is_random or field.key not in moved):
@@ -123,6 +136,12 @@ class Geometric(Transform):
         if picture.size is None:
             yield Compute(measured, [picture], partial(_sizes, picture), takes="columns")
         yield self.choose_warp(picture, measured, chosen)
+        fills = self.leaves_fill() and not (warp and self.stays_upright() and not any(warp.margins))
+        if picture.has_fill and "pixel_mask" in self.emit and pixel_mask_key(picture.key) not in schema:
+            yield Note(
+                f"an earlier step has padded or turned {picture.key!r}, and the pixel mask counts that fill as real. "
+                "Give `emit` to that step: the mask follows the later ones."
+            )
         changed = {field.key: field for field in (picture, *camera.followers)}
         for field in (picture, *camera.followers) if moves else ():
             if field.kind in ("intrinsics", "boxes", "points"):
@@ -131,7 +150,7 @@ class Geometric(Transform):
                 bound = math.inf if field.kind == "boxes" and not self.stays_upright() else 1e-3
             else:
                 new = with_fitting_encoding(field.with_size(size))
-                new = new.replace(camera=None) if field is picture else new
+                new = new.replace(camera=None, has_fill=field.has_fill or fills) if field is picture else new
                 how, fill = self.filter_for(field), _checked_fill(self.fill_for(field), field)
                 forward = partial(_follow_picture, field=field, how=how, fill=fill, fuse=not self.is_random)
                 backward = partial(_follow_picture, field=field, how=how, fill=Fill(), fuse=True)
@@ -224,10 +243,14 @@ def _follow_coordinates(element: Array, warp: Warp, *, field: Field) -> Array:
     return moved.astype(values.dtype if values.dtype.kind == "f" else field.dtype)
 
 
-def _mirrored_order(names: Sequence[str]) -> list[int]:
-    lower = [name.lower() for name in names]
-    twins = [n.replace("left", "right") if "left" in n else n.replace("right", "left") for n in lower]
-    return [lower.index(twin) if twin in lower else position for position, twin in enumerate(twins)]
+@functools.cache
+def _mirrored_order(names: tuple[str, ...]) -> list[int]:
+    """Pairs are spelt as `left_eye`, `LEye`, `l_eye` or `eye_l`."""
+    other = {"left": "right", "right": "left", "l": "r", "r": "l"}
+    split = (re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name) for name in names)
+    words = [[word.lower() for word in own] for own in split]
+    twins = [[other.get(word, word) for word in own] for own in words]
+    return [words.index(twin) if twin in words and twin != words[i] else i for i, twin in enumerate(twins)]
 
 
 def _real_pixels(warp: Warp) -> Array:

@@ -26,6 +26,8 @@ from refold.transforms.ops import Compute, Move, Part, Undo
 from refold.transforms.options import Keys, option
 
 _OneOrMany = BeforeValidator(lambda given: (given,) if isinstance(given, int | float) else given)
+SHIFTED = "shifted"
+"""The unit of an image whose black is not 0."""
 Byte = Annotated[int, Limits(ge=0, le=255)]
 
 
@@ -63,7 +65,13 @@ class ToFloat(FieldTransform):
                     f"{field.key!r} has {field.channels} channels, but `mean` and `std` have {len(numbers)}."
                 )
         shape = (field.channels, *field.shape[:2]) if self.channels_first else field.shape
-        return field.replace(dtype="float32", shape=shape, channels_first=self.channels_first, encoding=None)
+        return field.replace(
+            dtype="float32",
+            shape=shape,
+            channels_first=self.channels_first,
+            encoding=None,
+            unit=SHIFTED if self.mean or self.range[0] else None,
+        )
 
     def _line(self, field: Field) -> tuple[Array, Array]:
         """The divisor and the offset, for each channel or for all."""

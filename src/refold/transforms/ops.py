@@ -33,6 +33,8 @@ class StepContext(NamedTuple):
     random_name: str = ""
     """Keys the step's draws. Adding a step of another name does not change it."""
     checks_output: bool = True
+    position: int = 0
+    """In its plan. It names the step in a stored trace."""
 
 
 class Op(ABC):

@@ -88,6 +88,9 @@ class Resize(Filling, Resampling):
             self.size if self.fit == "pad" or (self.upscale is not False and self.fit in ("stretch", "cover")) else None
         )
 
+    def leaves_fill(self) -> bool:
+        return self.fit == "pad"
+
     def warp(self, size: Size, rng: np.random.Generator | None) -> Warp:
         scaled = self._scaled(size)
         if self.upscale is False and (scaled[0] > size[0] or scaled[1] > size[1]):

@@ -12,7 +12,7 @@ from pydantic import model_validator
 from refold.data.column import Column, Reading
 from refold.data.episode import Episode
 from refold.data.errors import UsageError
-from refold.data.field import Field, mask_key
+from refold.data.field import GOAL_PREFIX, Field, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box, dense, resolve
 from refold.transforms.base import Transform, require_numbers, transform
@@ -159,8 +159,8 @@ class GoalFrame(Transform):
         share = scratch("share")
         yield Compute(share, [], lambda rng: 1.0 if rng is None else rng.random(), draws="goal")
         for field in schema.match(self.keys):
-            key = f"goal/{field.key}"
-            if not field.key.startswith("goal/") and key not in schema:
+            key = GOAL_PREFIX + field.key
+            if not field.key.startswith(GOAL_PREFIX) and key not in schema:
                 goal = field.replace(key=key, camera=field.camera or (field.key if field.is_picture else None))
                 column = partial(_Goal, field, share, self.within)
                 yield AcrossFrames(goal, [field, share], column, scope="window", looks_ahead=True)

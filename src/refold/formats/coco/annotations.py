@@ -82,8 +82,10 @@ def _area(measured: float, original: Mapping[str, Any], shape_key: str) -> dict[
     """The stated area, grown as much as the box or the polygons have. It need not equal either's own."""
     shape = original.get(shape_key)
     before = 0.0
-    if shape and "area" in original:
+    if shape and isinstance(original.get("area"), int | float):
         before = (
-            shape[2] * shape[3] if shape_key == "bbox" else sum(polygon_area(np.reshape(p, (-1, 2))) for p in shape)
+            float(shape[2]) * float(shape[3])
+            if shape_key == "bbox"
+            else sum(polygon_area(np.array(p, float).reshape(-1, 2)) for p in shape)
         )
     return {"area": round(float(original["area"] * measured / before if before else measured), 4)}

@@ -8,7 +8,7 @@ from typing import Any
 
 from refold.data.column import Column, Reading
 from refold.data.dataset import Shard
-from refold.data.errors import DataError, located
+from refold.data.errors import DataError, located, warn
 from refold.data.field import Field, Size, describe_shape
 from refold.data.storage import Location
 from refold.data.values import Array, Frames, Lazy, box
@@ -54,6 +54,10 @@ def load_picture(file: Location, field: Field, annotated_size: Size | None = Non
     for upright in (False, True) if annotated_size else (True,):
         photograph = Photograph(data, field.key, upright=upright)
         if annotated_size in (None, photograph.shape[:2]):
+            if photograph.has_more_than_rgb:
+                warn(
+                    f"{file.parent} has images with transparency or over 8 bits. They are read as 8-bit RGB, on white."
+                )
             return photograph.as_element(field)
     raise DataError(
         f"the image is {describe_shape(photograph.shape[:2])}, but its annotations were made for "

@@ -23,6 +23,8 @@ def outline_of(segmentation: Any, size: Size) -> Outline:
         if tuple(segmentation["size"]) != size:
             raise ValueError(f"a run-length mask is {segmentation['size']}, but its image is {list(size)}")
         return None
+    if not all(isinstance(polygon, list) and len(polygon) % 2 == 0 for polygon in segmentation or ()):
+        raise ValueError("a segmentation must be run lengths, or a list of polygons [[x1, y1, x2, y2, ...]]")
     polygons = [np.array(polygon, np.float64).reshape(-1, 2) for polygon in segmentation or ()]
     # Drawing walks along every edge, so a wild corner would take unbounded time and memory.
     if not all((np.abs(polygon) < 100 * max(size)).all() for polygon in polygons):

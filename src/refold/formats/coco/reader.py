@@ -13,7 +13,7 @@ import numpy as np
 from refold.data import limits
 from refold.data.dataset import Reader
 from refold.data.episode import Episode
-from refold.data.errors import MetadataError, UsageError, listing, located, warn
+from refold.data.errors import DataError, MetadataError, UsageError, listing, located, warn
 from refold.data.field import Field, Size
 from refold.data.schema import Schema
 from refold.data.storage import Location
@@ -132,6 +132,8 @@ def _instance_fields(annotations: Sequence[Record], categories: Sequence[Record]
 
 
 def boxes_of(annotations: Sequence[Record]) -> Array:
+    for annotation in (annotation for annotation in annotations if np.shape(annotation.get("bbox") or ()) != (4,)):
+        raise DataError(f"annotation {annotation.get('id')} needs a `bbox` of [x, y, width, height]. Mend it.")
     boxes = np.array([annotation["bbox"] for annotation in annotations], np.float64).reshape(len(annotations), 4)
     boxes[:, 2:] += boxes[:, :2]
     return boxes

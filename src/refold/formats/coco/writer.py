@@ -53,6 +53,10 @@ class CocoWriter(Writer):
     def __init__(self, output: Output) -> None:
         super().__init__(output)
         reader = output.source.reader
+        if len(reader.sources) > 1:
+            raise UsageError(
+                "sources cannot be merged into COCO, since their names and ids may collide. Use --to rlds."
+            )
         self._source = reader if isinstance(reader, CocoReader) else None
         self.roles = _roles(output.schema)
         self.manifest = reader.native.get("coco", {}).get("file", "annotations.json")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-from refold.data.errors import MetadataError, RefoldError, located
+from refold.data.errors import MetadataError, located
 from refold.data.storage import FileInfo, Location
+from refold.formats import metadata
 from refold.formats.lerobot import layout
 from refold.formats.lerobot.arrow import parquet, unescaped
 
@@ -39,17 +40,7 @@ class EpisodeEntry:
     videos: dict[str, VideoSpan] = field(default_factory=dict)
 
 
-@contextmanager
-def reading(file: Location) -> Iterator[None]:
-    """Metadata of the wrong structure shows up as Python's own errors, wherever it is first touched."""
-    with located(file=file):
-        try:
-            yield
-        except RefoldError:
-            raise
-        except (KeyError, TypeError, AttributeError, ValueError, IndexError, ArithmeticError, RecursionError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise MetadataError(f"this is not what lerobot writes ({cause}). Restore the file.") from None
+reading = partial(metadata.reading, written_by="lerobot")
 
 
 def read_info(folder: Location) -> Json:

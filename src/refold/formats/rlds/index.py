@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import uuid
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -64,12 +63,8 @@ def cached_index(
         index = _build(leaves, count, scan)
     content = io.BytesIO()
     np.savez(content, **index._asdict())
-    # Under a name of its own first, since every rank of a training run may be doing the same.
-    unfinished = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.write_bytes(content.getvalue())
-        unfinished.replace(path)
+        Location(path).write(content.getvalue())
     except OSError as error:
         warn(f"the index cannot be kept in {path.parent} ({error.strerror}), so each start scans. Set REFOLD_CACHE.")
     return index

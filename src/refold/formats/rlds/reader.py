@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import accumulate, islice
 from typing import Any
 from weakref import WeakValueDictionary
 
 from refold.data.dataset import Reader, Shard
 from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError, RefoldError, located, require
+from refold.data.errors import DataError, MetadataError, located, require
 from refold.data.kinds import attach_cameras, attach_rows
 from refold.data.schema import Schema
 from refold.data.splits import Span
 from refold.data.storage import Location, Ranges
 from refold.data.workers import usable_cores
+from refold.formats.metadata import reading
 from refold.formats.rlds.array_record import ArrayRecordShard
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import Feature, parse_example
@@ -44,7 +45,7 @@ class RldsReader(Reader):
     def __init__(self, location: Location) -> None:
         self.location = location
         self.folder = folder = find_version_folder(location)
-        with _reading(folder / INFO_FILE):
+        with reading(folder / INFO_FILE, "TFDS"):
             info = camel_case((folder / INFO_FILE).read_json())
             self.name = str(info["name"])
             self.shards = shards_of(info)
@@ -55,7 +56,7 @@ class RldsReader(Reader):
         if container == "array_record":
             require("array_record.python.array_record_module", "array-record")
         inline = "features" in info and not (folder / FEATURES_FILE).exists()
-        with _reading(folder / (INFO_FILE if inline else FEATURES_FILE)):
+        with reading(folder / (INFO_FILE if inline else FEATURES_FILE), "TFDS"):
             tree = normalise(info["features"] if inline else (folder / FEATURES_FILE).read_json())
             self.leaves = leaves_of(tree)
             self.schema = Schema(leaf.field() for leaf in self.leaves)
@@ -130,7 +131,11 @@ class RldsReader(Reader):
             return self.episode(split, index)
         file = self._open_files.get(shard.files[0])
         if file is None:
-            file = self._open_files[shard.files[0]] = place["file"].ranges()
+            file = place["file"].ranges()
+            # These reads verify no checksum, so the file must be the one that the index verified.
+            if file.info != self.files[shard.files[0]]:
+                raise MetadataError("the shard has changed since the dataset was opened. Open it again.", **place)
+            self._open_files[shard.files[0]] = file
         return Episode(self.schema, self._seeker.columns(file, lists[position], offsets), int(lengths[position]), place)
 
     def _class_names(self, leaf: Leaf) -> tuple[str, ...] | None:
@@ -178,16 +183,3 @@ def _length(columns: Mapping[str, RecordColumn]) -> int:
         if count != length:
             raise DataError(f"it has {count} frames where other fields have {length}. Mend the episode.", field=key)
     return length
-
-
-@contextmanager
-def _reading(file: Location) -> Iterator[None]:
-    """JSON of the wrong structure shows up as Python's own errors, wherever it is first touched."""
-    with located(file=file):
-        try:
-            yield
-        except RefoldError:
-            raise
-        except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise MetadataError(f"this is not what TFDS writes ({cause}). Restore the file.") from None
