@@ -60,3 +60,16 @@ def test_an_absent_camera_is_black_and_masked_with_a_warning():
 def test_a_failure_says_what_to_change(options, complaint):
     with pytest.raises(refold.UsageError, match=complaint):
         run_steps(dataset_of("joints", "action/arm", "action/hand", "left_cam", "right_cam"), {"choose": options})
+
+
+def test_in_a_mixture_each_source_gives_its_own_camera():
+    sources = {"a": dataset_of("top_cam"), "b": dataset_of("front_cam", "wrist_cam"), "c": dataset_of("side_cam")}
+    mixture = refold.Mixture({name: (dataset, 1, []) for name, dataset in sources.items()})
+    cameras = {"image": ["front_cam", "!wrist*"], "wrist": "wrist*"}
+    fitted = recipe({"choose": {"cameras": cameras, "optional": ["wrist"]}}).fit(mixture)
+    batch = next(iter(refold.Loader(mixture, fitted, batch_size=36)))
+    assert batch["image_mask"].all() and batch["image"].any(axis=(1, 2, 3)).all()
+    assert batch["wrist_mask"].tolist() == [source == "b" for source in batch["source"]]
+    frame = sources["a"][0].frame(0)
+    inputs, _ = refold.Recipe.from_dict(fitted.to_dict()).apply(frame, source="a")
+    np.testing.assert_array_equal(inputs["image"], frame["top_cam"])

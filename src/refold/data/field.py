@@ -55,6 +55,8 @@ class Field:
     channels_first: bool = False
     """Height and width are the last two axes, as in (3, H, W) or a stack of instance masks."""
     channels_flipped: bool = False
+    is_stand_in: bool = False
+    """A mixture made it up, since only other sources have it."""
     has_fill: bool = False
     """Some of its pixels may be padding."""
     window: tuple[int, ...] = ()

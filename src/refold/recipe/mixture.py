@@ -122,4 +122,4 @@ class _Blanks(Transform):
             field = Field(key, **self.fields[key]) if key in self.fields else Field(key, dtype="bool")
             if field.is_picture and field.camera and field.camera in schema:
                 field = field.with_size(schema[field.camera].size)
-            yield Compute(field, [], partial(blank, field, value))
+            yield Compute(field.replace(is_stand_in=field.is_picture), [], partial(blank, field, value))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -71,10 +72,12 @@ class Choose(Transform):
         images = [key for key, field in schema.items() if field.kind == "image" and not field.per_episode]
         others = [key for key, field in schema.items() if not field.is_picture]
         found = {
-            name: self._first(name, "keys", candidates, list(schema), others) for name, candidates in self.keys.items()
+            name: self._first(name, "keys", candidates, [*schema.values()], others)
+            for name, candidates in self.keys.items()
         }
         if isinstance(self.cameras, Mapping):
-            found |= {name: self._first(name, "cameras", own, images, images) for name, own in self.cameras.items()}
+            cameras = [schema[key] for key in images]
+            found |= {name: self._first(name, "cameras", own, cameras, images) for name, own in self.cameras.items()}
         else:
             for pattern in self.cameras:
                 if not (matches := _matching(pattern, images)):
@@ -89,11 +92,13 @@ class Choose(Transform):
         return sources
 
     def _first(
-        self, name: str, section: str, candidates: Sequence[str], keys: Sequence[str], likely: Sequence[str]
+        self, name: str, section: str, candidates: Sequence[str], fields: Sequence[Field], likely: Sequence[str]
     ) -> str | None:
-        for pattern in candidates:
-            matches = _matching(pattern, keys)
-            if len(matches) > 1:
+        keys = [field.key for field in fields]
+        # In a mixture each source also has the cameras of the others, in black. Its own come first.
+        for among, pattern in product(([field.key for field in fields if not field.is_stand_in], keys), candidates):
+            matches = _matching(pattern, among)
+            if len(matches) > 1 and among is not keys:
                 raise UsageError(
                     f"more than one field could be {name!r}. {_offer(section, f'{{{name}: KEY}}', matches)}"
                 )
