@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -11,12 +12,17 @@ T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    """Threads may share it. Two that miss the same key at once both make its value."""
+    """It lives as long as the process. Two threads that miss the same key at once both make its value."""
 
     def __init__(self, most_bytes: int, size_of: Callable[[T], int]) -> None:
         self._most_bytes, self._size_of = most_bytes, size_of
         self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._bytes = 0
+        self._renew_lock()
+        if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it did not inherit.
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:

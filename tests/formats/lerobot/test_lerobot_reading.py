@@ -80,6 +80,7 @@ def test_cameras_roll_over_at_different_points(tmp_path):
 
 def test_threads_read_frames_in_any_order_with_few_decoders(tmp_path):
     dataset = refold.open(write_numbered(tmp_path, [30] * 8, "open", "v2.1"))
+    dataset.reader._decoders = decoding.Decoders()
 
     def read(seed):
         rng = np.random.default_rng(seed)

@@ -39,6 +39,9 @@ _LARGE_BYTES = 8 << 10
 
 class LeRobotReader(Reader):
     format = "lerobot"
+    # Shared by all datasets, as the blocks of rows are.
+    _tracks = Recent[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
+    _decoders = Decoders()
 
     def __init__(self, location: Location) -> None:
         self.location = self.folder = folder = location
@@ -48,8 +51,7 @@ class LeRobotReader(Reader):
         # Hidden folders hold Git's copy of every file, or the Hub client's.
         self.files = folder.files(deep=True, hidden=False, links=True)
         self._tasks = metadata.read_tasks(folder, self.files, self._is_v3)
-        self._rows, self._decoders = Rows(folder), Decoders()
-        self._tracks = Recent[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
+        self._rows = Rows(folder)
         entries = metadata.read_episodes(folder, self.files, self._is_v3)
         modality = (folder / layout.MODALITY_FILE).read_json() if layout.MODALITY_FILE in self.files else {}
         with reading(folder / layout.INFO_FILE):
@@ -133,7 +135,7 @@ class LeRobotReader(Reader):
         return None
 
     def _track(self, name: str) -> Track:
-        return self._tracks.get(name, lambda: self._read_track(name))
+        return self._tracks.get((self._rows, name), lambda: self._read_track(name))
 
     def _read_track(self, name: str) -> Track:
         if name not in self.files:

@@ -89,24 +89,28 @@ def _whole(column: Any) -> Any:
 
 
 class Rows:
-    """Keeps the latest blocks up to a size, and for each thread the block of each large column that it is at."""
+    """Keeps the latest blocks up to a size, and for each thread the block of each large column that it is at.
+
+    All datasets share that room, so that merging or mixing many takes no more of it than reading one.
+    """
+
+    _files = Recent[RowFile](_CACHED_BYTES, lambda file: file.size)
+    _blocks = Recent[Block](_CACHED_BYTES, lambda block: block.size)
+    _of_thread = threading.local()
 
     def __init__(self, folder: Location) -> None:
         self.large: Collection[str] = ()
         """The columns that are read on their own. All the others are read together."""
         self._folder = folder
-        self._files = Recent[RowFile](_CACHED_BYTES, lambda file: file.size)
-        self._blocks = Recent[Block](_CACHED_BYTES, lambda block: block.size)
-        self._of_thread = threading.local()
 
     def file(self, name: str) -> RowFile:
-        return self._files.get(name, lambda: RowFile(self._folder, name))
+        return self._files.get((self, name), lambda: RowFile(self._folder, name))
 
     def block(self, file: RowFile, number: int, key: str) -> Block:
         if key not in file.columns:
             raise DataError("the file lacks this column, which the first file has. Mend it.", file=file.location)
         group = key if key in self.large else ""
-        wanted, held = (file.name, number, group), vars(self._of_thread)
+        wanted, held = (self, file.name, number, group), vars(self._of_thread)
         if group not in held or held[group][0] != wanted:
             held.pop(group, None)
             held[group] = wanted, self._blocks.get(wanted, lambda: self._read(file, number, group))
@@ -122,4 +126,4 @@ class Rows:
     def close(self) -> None:
         self._files.clear()
         self._blocks.clear()
-        self._of_thread = threading.local()
+        Rows._of_thread = threading.local()
