@@ -254,3 +254,38 @@ def test_pad_dims_marks_real_dimensions_and_needs_the_width_to_invert():
 def test_an_unfitted_recipe_may_make_the_action():
     joined, _ = recipe({"concat": {"keys": ["a", "b"], "into": "action"}}).apply({"a": f32([1, 2]), "b": f32(3)})
     assert {key: value.tolist() for key, value in joined.items()} == {"action": [1, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    "windows",
+    [
+        [{"future": 3}],
+        [{"history": 2, "future": 2, "stride": 2}],
+        [{"future": 3}, {"history": 1}],
+        [{"history": 1}, {"future": 2}],
+    ],
+    ids=str,
+)
+def test_delta_takes_the_present_state_from_any_window(windows):
+    dataset = robot([[[10], [20], [30], [40]]], [[[1], [2], [3], [4]]])
+    steps = [{"window": {"keys": STATE, **window}} for window in windows]
+    remade = {"concat": {"keys": [STATE], "into": "joined"}}, {"slice": {"key": "joined", "into": {"cut": [0, 1]}}}
+    (episode,) = run_steps(dataset, CHUNK, *steps, *remade, {"delta": {"keys": "action", "state": "cut"}})
+    assert episode["action"][:2, :, 0].tolist() == [[9, 19, 29], [18, 28, 38]]
+
+
+def test_delta_refuses_a_window_without_the_present_state():
+    with pytest.raises(UsageError, match="ends before the present frame"):
+        recipe({"window": {"keys": STATE, "history": 2, "future": 0}}, {"delta": "action"}).fit(make_dataset())
+
+
+def test_concat_keeps_the_cells_beside_a_missing_one(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("id,mass,year\na,3750,2007\nb,,2008\nc,,\n")
+    step = "concat: {keys: [mass, year], into: v%s}"
+    refused = cli("run", tmp_path / "t.csv", tmp_path / "refused", "-t", step % "")
+    assert refused.status == 1
+    assert all(part in refused.err for part in ("'mass'", "episode 1", "allow_missing")), refused.err
+    assert cli("run", tmp_path / "t.csv", tmp_path / "p", "-t", step % ", allow_missing: true").status == 0
+    assert cli("invert", tmp_path / "p", tmp_path / "q").status == 0
+    lines = next((tmp_path / "q").glob("*.csv")).read_text().splitlines()
+    assert lines[1:] == ['"a",3750,2007', '"b",,2008', '"c",,']

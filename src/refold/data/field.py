@@ -61,6 +61,8 @@ class Field:
     """Some of its pixels may be padding."""
     window: tuple[int, ...] = ()
     """The time axes that windows have put before the element's own."""
+    ahead: tuple[int, ...] = ()
+    """For the first time axes, how many steps follow the present frame: -1 if it ends before. The rest end on it."""
     fill: int = 0
     """What pads this field to the longest in a batch."""
     fill_side: Literal["left", "right"] = "right"
@@ -74,7 +76,7 @@ class Field:
     def __post_init__(self) -> None:
         if self.dtype not in ("string", "opaque"):
             object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
-        for name in ("shape", "window", "names"):
+        for name in ("shape", "window", "ahead", "names"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, tuple(getattr(self, name)))
 

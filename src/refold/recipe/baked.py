@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refold.data.dataset import Dataset
+from refold.data.episode import Episode
 from refold.data.errors import RefoldError, UsageError, listing, warn
 from refold.data.schema import Schema
 from refold.recipe.steps import Fit, Listed
-from refold.transforms.ops import Move
+from refold.transforms.ops import Compute, Move, StepContext
 
 
 class Baked(NamedTuple):
@@ -91,9 +96,22 @@ def _check_unmatched(applied: Listed, steps: Sequence[Listed], dataset: Dataset)
         warn(f"{told}. This recipe's `apply` and `invert` will not, unless it starts with the rewrite's steps.")
 
 
-def as_written(written: Schema, dataset: Dataset) -> Move:
+@dataclass(frozen=True)
+class WayBack(Move):
+    """A move, after which the columns that a format keeps in another shape get their own again."""
+
+    reshapes: Sequence[Compute] = ()
+
+    def run(self, episode: Episode, context: StepContext) -> Episode:
+        episode = super().run(episode, context)
+        for op in self.reshapes:
+            episode = op.run(episode, context)
+        return episode
+
+
+def as_written(written: Schema, dataset: Dataset) -> WayBack:
     """Give a dataset the keys that its latest steps left, where a format has since renamed or added some."""
-    moves = []
+    moves, reshapes = [], []
     since = list(takewhile(lambda entry: not entry["applied"], reversed(dataset.history)))
     stored_keys = {key: key for key in written}
     for entry in dataset.history[-len(since) - 1 :]:
@@ -101,8 +119,12 @@ def as_written(written: Schema, dataset: Dataset) -> Move:
     for key, stored in stored_keys.items():
         if stored in dataset.schema:
             field = dataset.schema[stored].replace(key=key, camera=written[key].camera, rows=written[key].rows)
+            if field.is_numeric and {field.shape, written[key].shape} == {(), (1,)}:  # LeRobot stores both alike.
+                found, field = field, field.replace(shape=written[key].shape)
+                reshape = partial(np.expand_dims if field.shape else np.squeeze, axis=-1)
+                reshapes.append(Compute(field, [found], reshape, takes="arrays"))
             moves.append((stored, field))
-    return Move(moves, drop=list(dataset.schema))
+    return WayBack(moves, list(dataset.schema), reshapes)
 
 
 def check_states(steps: Sequence[Listed], baked: Baked, fit: Fit) -> None:

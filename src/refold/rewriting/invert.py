@@ -40,8 +40,11 @@ def plan_inversion(dataset: Dataset, dest: Location, to: str | None, skip_bad: b
     unwinding = _Unwinding(dataset, has_traces=position == len(dataset.history) - 1)
     applied = Plan(forward.input, forward.steps[: entry["applied"]])
     # The steps know their fields by the first format's keys, so that is the format to go back to.
-    if any("renamed" in later for later in dataset.history[position:]) and applied.steps:
-        unwinding.start_with(as_written(applied.schema, dataset))
+    renamed = any("renamed" in later for later in dataset.history[position:])
+    way_back = as_written(applied.schema, dataset)
+    if renamed or way_back.reshapes:
+        unwinding.start_with(way_back)
+    if renamed:
         to = to or entry["source"]["format"]
     for step in reversed(applied.steps):
         unwinding.undo(step)
@@ -91,6 +94,7 @@ class _Unwinding:
         known = {key for op in ops for key in op.flows}
         restored: set[str] = set()
         needed: set[str] = set()  # What could not be turned back must not be dropped as if it had been.
+        inexact: list[str] = []
         for undo in reversed(step.undos):
             op = self._feasible(undo.op, known, needed)
             if op is None and isinstance(undo.op, Compute):
@@ -102,6 +106,9 @@ class _Unwinding:
                 restored |= {key for reads in op.flows.values() for key in reads} | set(op.flows)
                 restored |= set(op.drop) if isinstance(op, Move) else set()
                 self.undone += [(step.label, f"{key} {self._closeness(key, undo)}") for key in _visible(op.flows)]
+                inexact += [key for key in _visible(op.flows) if self._closeness(key, undo) != "exactly"]
+        if inexact:
+            self.stayed.append((step.label, f"whatever was cut from {listing(inexact)}, or rounded away, stays lost"))
         self._note_what_stays(step, restored)
         if restored:
             self._schema = Move().reshape(self._schema)

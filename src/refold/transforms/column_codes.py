@@ -95,7 +95,7 @@ class CodeColumns(FittedTransform):
                     f"{key!r} is {field.describe()}, but was fitted as {describe_shape(shape)}. Fit again."
                 )
             lengths = [sizes[name] for name in names]
-            tokens = Field(key, "tokens", "int64", (sum(lengths),), window=field.window)
+            tokens = Field(key, "tokens", "int64", (sum(lengths),), window=field.window, ahead=field.ahead)
             bounds = [_bound(codes, columns[name], field) for name in names]
             is_ranked = (columns[name].get("args", {}).get("transform") == "quantile" for name in names)
             clamped = {name: columns[name]["fitted"]["range"] for name in compress(names, is_ranked)}

@@ -43,7 +43,7 @@ class Delta(OnDimensions):
 
     state: str | None = option(None, "The field to subtract. By default `observation/state` or `observation.state`.")
     state_dims: Dims | None = option(None, "The state's dimension for each treated one. By default, the same number.")
-    state_step: int = option(-1, "Which step of a windowed state is the current one.")
+    state_step: int | None = option(None, "Which step of a windowed state to subtract. By default, the present frame.")
     wrap: StrictBool | tuple[StrictBool, ...] | Dims = option(
         False, "The angles, whose difference goes the short way round: true for all, a mask, or their numbers or names."
     )
@@ -65,7 +65,11 @@ class Delta(OnDimensions):
                 f"the state {state.key!r} is {state.describe()}, not a vector. If its first axes are time, "
                 f"add `fields: {{{state.key}: {{shape: [{state.shape[-1]}]}}}}`."
             )
-        if not all(-steps <= self.state_step < steps for steps in state.window):
+        if self.state_step is None and -1 in state.ahead:
+            raise UsageError(
+                f"the window on {state.key!r} ends before the present frame. Give it `future: 1`, or set `state_step`."
+            )
+        if self.state_step is not None and not all(-steps <= self.state_step < steps for steps in state.window):
             raise UsageError(f"{state.key!r} is {state.describe()}, and has no step {self.state_step}. Choose another.")
         current = scratch(state.key, (None,))
         yield Compute(current, [state], partial(self._current, state), takes="columns")
@@ -86,8 +90,9 @@ class Delta(OnDimensions):
         if stacked is None:
             raise DataError("the state is absent, or of another length, in some frames. Leave those out.")
         vectors = as_vectors(stacked, state)
+        ahead = iter(state.ahead)
         while vectors.ndim > 2:
-            vectors = vectors[:, self.state_step]
+            vectors = vectors[:, -1 - next(ahead, 0) if self.state_step is None else self.state_step]
         return vectors.astype(np.float64)
 
     def _pairs(self, field: Field, state: Field, width: int, state_width: int) -> tuple[Array, Array, Array]:

@@ -85,7 +85,9 @@ class Discretize(FittedTransform):
     def bind(self, schema: Schema) -> Iterable[Part]:
         for field in pick_numbers(schema, self.keys):
             edges = self._edges(field)
-            tokens = Field(field.key, "tokens", "int64", field.shape, window=field.window, names=field.names)
+            tokens = Field(
+                field.key, "tokens", "int64", field.shape, window=field.window, ahead=field.ahead, names=field.names
+            )
             gauges = partial(self._gauges, edges, field)
             yield Gauged(tokens, [field], partial(self._encode, edges), takes="arrays", gauges=gauges)
             decode = partial(self._decode, (edges[..., :-1] + edges[..., 1:]) / 2, field)

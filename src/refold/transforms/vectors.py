@@ -13,7 +13,7 @@ from pydantic import FiniteFloat, StrictInt
 from refold.data.errors import DataError, UsageError
 from refold.data.field import Field, Shape, mask_key
 from refold.data.schema import Schema
-from refold.data.values import Array
+from refold.data.values import Array, box, dense, elements, lead_shape, resolve
 from refold.transforms.base import Transform, require_unused, transform
 from refold.transforms.cast import convert
 from refold.transforms.dimensions import STATE_ITS_SHAPE, as_vectors, pick_numbers, positions, restore, width_of
@@ -38,6 +38,7 @@ class Concat(Transform):
     into: str = option(about="The new field. It may be one of `keys`.", min_length=1)
     flatten: bool = option(False, "Turn each matrix into a vector first, row by row.")
     keep: bool = option(False, "Keep the parts too.")
+    allow_missing: bool = option(False, "Hold a part that has no value as NaN. Integers are then joined as float64.")
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         parts = pick_numbers(schema, self.keys, _KINDS)
@@ -45,6 +46,8 @@ class Concat(Transform):
         require_unused(schema.without(keys), self.into)
         shapes = [self._shape(part) for part in parts]
         for part, shape in zip(parts, shapes, strict=True):
+            if part.window == parts[0].window and part.ahead != parts[0].ahead:
+                raise UsageError(f"{keys[0]!r} and {part.key!r} hold different frames. Join them before `window`.")
             if (part.window, shape[:-1]) != (parts[0].window, shapes[0][:-1]):
                 remedy = "Add `flatten: true`." if part.window == parts[0].window else "Join them before `window`."
                 raise UsageError(
@@ -52,17 +55,19 @@ class Concat(Transform):
                 )
         ends = list(accumulate((shape[-1] for shape in shapes), initial=0))
         dtypes = [part.dtype for part in parts]
-        dtype = np.result_type(*([dtype for dtype in dtypes if "float" in dtype] or dtypes)).name
+        floats = [dtype for dtype in dtypes if "float" in dtype]
+        dtype = np.result_type(*(floats or (["float64"] if self.allow_missing else dtypes))).name
         names = [name for part in parts for name in ((part.names or ()) if part.shape else [part.key])]
         joined = Field(
             self.into,
-            "tokens" if all(part.kind == "tokens" for part in parts) else "array",
+            "tokens" if all(part.kind == "tokens" for part in parts) and not self.allow_missing else "array",
             dtype,
             (*shapes[0][:-1], ends[-1]),
             window=parts[0].window,
+            ahead=parts[0].ahead,
             names=tuple(names) if len(names) == ends[-1] and any(part.names for part in parts) else None,
         )
-        yield Compute(joined, parts, partial(_join, parts, shapes, dtype), takes="arrays")
+        yield Compute(joined, parts, partial(self._join_columns, parts, shapes, dtype), takes="columns")
         masks = [schema[mask_key(key)] for key in keys if joined.window and mask_key(key) in schema]
         if masks:
             both = masks[0].replace(key=mask_key(self.into))
@@ -74,7 +79,39 @@ class Concat(Transform):
         # Undone in reverse, so the part that takes the vector's place goes last.
         for number in sorted(range(len(parts)), key=lambda number: (keys[number] != self.into, -number)):
             cut = partial(_cut, slice(*ends[number : number + 2]), len(joined.shape), parts[number])
-            yield Undo(Compute(parts[number], [joined], cut, takes="arrays"))
+            if self.allow_missing and "float" not in parts[number].dtype:
+                cell = partial(_cut_unless_missing, slice(*ends[number : number + 2]), parts[number])
+                yield Undo(Compute(parts[number], [joined], cell))
+            else:
+                yield Undo(Compute(parts[number], [joined], cut, takes="arrays"))
+
+    def _join_columns(self, parts: Sequence[Field], shapes: Sequence[Shape], dtype: str, *columns: Array) -> Array:
+        stacked = [array for array in map(dense, columns, parts) if array is not None]
+        if len(stacked) == len(parts):
+            return _join(parts, shapes, dtype, *stacked)
+        rows = zip(*map(elements, columns, parts), strict=True)
+        return box((self._join_row(parts, shapes, dtype, row) for row in rows), lead_shape(columns[0], parts[0]))
+
+    def _join_row(
+        self, parts: Sequence[Field], shapes: Sequence[Shape], dtype: str, row: Sequence[Array | None]
+    ) -> Array | None:
+        missing = [part.key for part, cell in zip(parts, row, strict=True) if cell is None]
+        if missing and not self.allow_missing:
+            if len(missing) == len(parts):
+                return None
+            raise DataError(
+                "it has no value, but the fields joined to it do. Add `allow_missing: true` to hold it as NaN.",
+                field=missing[0],
+            )
+        return np.concatenate(
+            [
+                np.full([side or 0 for side in shape], np.nan, dtype)
+                if cell is None
+                else _join([part], [shape], dtype, resolve(cell))
+                for part, shape, cell in zip(parts, shapes, row, strict=True)
+            ],
+            axis=-1,
+        )
 
     def _shape(self, part: Field) -> tuple[int, ...]:
         if part.is_ragged:
@@ -96,6 +133,10 @@ def _join(parts: Sequence[Field], shapes: Sequence[Shape], dtype: str, *values: 
 
 def _cut(dims: slice, rank: int, part: Field, joined: Array) -> Array:
     return restore(joined[..., dims], part).reshape(joined.shape[: joined.ndim - rank] + part.shape)
+
+
+def _cut_unless_missing(dims: slice, part: Field, joined: Array) -> Array | None:
+    return None if np.isnan(joined[..., dims]).all() else _cut(dims, joined.ndim, part, joined)
 
 
 @transform("slice")
@@ -163,7 +204,9 @@ class Slice(Transform):
 
 def _part(whole: Field, key: str, place: int | slice) -> Field:
     if isinstance(place, int):
-        return Field(key, whole.kind, whole.dtype, whole.shape[:-1], window=whole.window, unit=whole.unit)
+        return Field(
+            key, whole.kind, whole.dtype, whole.shape[:-1], window=whole.window, ahead=whole.ahead, unit=whole.unit
+        )
     width = len(range(width_of(whole) or 0)[place])
     names = whole.names[place] if whole.names and whole.kind != "category" else whole.names
     return _part(whole, key, 0).replace(shape=(*whole.shape[:-1], width), names=names)

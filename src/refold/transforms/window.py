@@ -67,7 +67,9 @@ class Window(OnDimensions):
             window = (len(offsets), *field.window)
             real = partial(_Real, offsets, self.real_after_end, mask, earlier is not None)
             yield across(mask.replace(window=(len(offsets), *mask.window)), [earlier or field], real)
-            yield across(field.replace(window=window), [field], partial(_Windowed, offsets, field, self._zeroed(field)))
+            ahead = (self.future - 1, *field.ahead) if self.future != 1 or field.ahead else ()
+            windowed = field.replace(window=window, ahead=ahead)
+            yield across(windowed, [field], partial(_Windowed, offsets, field, self._zeroed(field)))
 
     def _zeroed(self, field: Field) -> Any:
         """Which dimensions are 0 outside the episode: all, none, or those of a mask."""
