@@ -103,7 +103,8 @@ def write_numbered(folder, lengths, kind="h264", version="v3.0", rollovers=None,
             line.update(dataset_from_index=starts[e], dataset_to_index=starts[e + 1])
         (folder / "meta/episodes/chunk-000").mkdir(parents=True)
         pq.write_table(pa.Table.from_pylist(lines), folder / "meta/episodes/chunk-000/file-000.parquet")
-        pq.write_table(pa.Table.from_pylist(tasks), folder / "meta/tasks.parquet")
+        indexed = {"pandas": json.dumps({"index_columns": ["task"], "column_indexes": [], "columns": []})}
+        pq.write_table(pa.Table.from_pylist(tasks, metadata=indexed), folder / "meta/tasks.parquet")
     else:
         for e in range(count):
             pq.write_table(rows[starts[e] : starts[e + 1]], folder / f"data/chunk-000/episode_{e:06}.parquet")

@@ -19,7 +19,7 @@ TRUE_FINDINGS = {
     "rlds/bridge_dataset": ["black-camera", "constant-dimension", "split-leak"],
     "rlds/robomimic_mg": ["constant-dimension", "outlier", "outlier"],
     "rlds-schemas/kitchen_sink": ["empty-episode", "missing-values", "missing-values"],
-    "lerobot/droid_irregular_v30": ["constant-dimension", *["irregular-source"] * 3],
+    "lerobot/droid_irregular_v30": ["constant-dimension", *["irregular-source"] * 4],
     "lerobot/gr00t_sim_v20": ["metadata-mismatch", *["constant-dimension"] * 2, "irregular-source"],
     "lerobot/synth_image_depth_v30": ["constant-dimension"],
     "tables/penguins.csv": ["missing-values"] * 5,

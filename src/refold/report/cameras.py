@@ -187,7 +187,8 @@ def _look_for_freeze(
         if is_whole or last - first + 1 >= least:
             moves = moves_among(episode.schema, piece, [frame for frame in likenesses if first <= frame <= last])
             if moves or (is_whole and moves is None):
-                span = f"from frame {piece.origins[first]} to {piece.origins[last]}"
+                extent = "" if len(likenesses) == len(episode) or is_whole else "at least "
+                span = f"{extent}from frame {piece.origins[first]} to {piece.origins[last]}"
                 message = f"The picture stays the same {span}{', while the robot moves' if moves else ''}."
                 piece.found("frozen-camera", field, message, first)
                 return

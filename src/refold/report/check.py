@@ -37,7 +37,7 @@ _MOST_WORKERS = 8
 _SINGLE_PICTURES_DECODED = 2000
 _EXAMPLES = 64
 # What steps warn of, and the check measures for itself.
-_MEASURED = re.compile(r"is enlarged from|is constant.* in dimension|fitted without|a text fills")
+_MEASURED = re.compile(r"is enlarged from|is constant.* in dimension|fitted without|a text fills|more frames than rows")
 
 
 @contextmanager

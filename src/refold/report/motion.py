@@ -55,6 +55,9 @@ def look_at_clock(schema: Schema, numbers: dict[str, Array], piece: Piece) -> No
             others = f" {off.sum():,} of its {len(steps):,} steps are off." if off.sum() > 1 else ""
             message = f"Time goes from {times[at]:.6g} to {times[at + 1]:.6g}, where a step is {usual:.4g}.{others}"
             piece.found("timestamp-gap", field, message, at + 1)
+        elif in_seconds and (drifted := np.abs(times - times[0] - usual * np.arange(len(times))) > 2 * slack).any():
+            message = f"The clock drifts by over a frame from the {schema.fps:g} fps that the dataset declares."
+            piece.found("timestamp-gap", field, message, int(drifted.argmax()))
 
 
 def moves_among(schema: Schema, piece: Piece, frames: list[int]) -> bool | None:

@@ -22,7 +22,9 @@ _STATISTICS_FILE = re.compile(
 )
 _TOLERANCE = 0.02
 """Of the dimension's range, or for a mean or deviation, five times as much of its deviation."""
-_WRONG_COUNT = re.compile(r"there are \d+ \w+, not|has \d+ rows, not|which has no files|is [(\[\d][^a-z]*, not")
+_WRONG_COUNT = re.compile(
+    r"there are \d+ \w+, not|has \d+ rows, not|which has no files|misleads lerobot|is [(\[\d][^a-z]*, not"
+)
 
 
 def from_warning(text: str, dataset: Dataset) -> Finding:

@@ -13,13 +13,15 @@ from pydantic import model_validator
 
 from refold.data.column import ArrayColumn
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError
+from refold.data.errors import DataError, UsageError, listing
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, dense
 from refold.transforms.base import Transform, require_numbers, transform
-from refold.transforms.ops import Keep, Part, StepContext
+from refold.transforms.ops import Keep, Note, Part, StepContext
 from refold.transforms.options import Keys, option
+
+_OFTEN_IN_THE_LAST_FRAME = ("done", "success", "reward", "is_terminal")
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,8 @@ class Subsample(Transform):
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         every = self.every or self._every(schema.fps)
+        if ends := [key for key in schema if key.removeprefix("next.") in _OFTEN_IN_THE_LAST_FRAME]:
+            yield Note(f"{listing(ends)}: a value that only a skipped frame has, as the last often does, is lost.")
         yield _Cut(lambda episode: np.arange(0, len(episode), every), fps=schema.fps and schema.fps / every)
 
     def _every(self, rate: float | None) -> int:

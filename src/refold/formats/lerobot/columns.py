@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from refold.data.column import Column, Reading, as_slice
-from refold.data.errors import DataError, located
+from refold.data.errors import DataError, located, warn
 from refold.data.field import Field
 from refold.data.storage import Location
 from refold.data.values import Array, Frames, Lazy, box
@@ -142,6 +142,11 @@ class EpisodeVideo:
         is_full = len(track) == span.rows_in_file
         if (is_full and len(track) == self.length) or not self.length:
             return np.arange(self.length)
+        if is_full and span.overlaps:
+            raise DataError(
+                "its time in the video overlaps another episode's, so one of them would get the wrong frames. "
+                "Mend `from_timestamp` and `to_timestamp` in the table of episodes."
+            )
         # A file with a frame for each of its rows starts with the first of them, whatever its clock says.
         origin = int(times[0]) - round(span.file_start * rate) if is_full and len(times) else 0
         reach = max(0, (int(times[-1] - times[0]) // (len(times) - 1) - 1) // 2) if len(times) > 1 else 0
@@ -160,6 +165,10 @@ class EpisodeVideo:
                 f"the video has {end - first} frames for the episode's {self.length} rows, "
                 f"and none for row {np.argmin(found)}. {RESTORE}"
             )
+        warn(
+            f"{self.place['file']} has more frames than rows: {end - first} for the {self.length} of episode "
+            f"{self.place['episode']}. They are matched by their time stamps, and the others are left out."
+        )
         return frames
 
 

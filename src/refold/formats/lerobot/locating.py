@@ -90,9 +90,12 @@ def locate_videos(info: Json, entries: Sequence[EpisodeEntry], files: Mapping[st
             times.append((start, stop))
             before += entry.length
         first = min(start for start, _ in times)
+        slack = 0.5 / info["fps"]
+        in_order = sorted(times, key=lambda span: span[0])
+        overlapping = {span for pair in pairwise(in_order) if pair[1][0] < (pair[0][1] or 0) - slack for span in pair}
         for entry, (start, stop) in zip(sharing, times, strict=True):
             round(start + (stop or 0))  # Refuses what is not finite.
-            entry.videos[key] = VideoSpan(path, start, stop, before, first)
+            entry.videos[key] = VideoSpan(path, start, stop, before, first, (start, stop) in overlapping)
     return True
 
 

@@ -28,6 +28,8 @@ class VideoSpan(NamedTuple):
     """Of all the episodes that share it."""
     file_start: float
     """Where the first of those starts."""
+    overlaps: bool = False
+    """Another episode claims some of the same time."""
 
 
 @dataclass

@@ -22,7 +22,7 @@ from refold.data.schema import Schema
 from refold.data.splits import Span
 from refold.data.storage import Location
 from refold.data.values import Array, box, dense
-from refold.formats.lerobot import features, layout, locating, metadata
+from refold.formats.lerobot import bookkeeping, features, layout, locating, metadata
 from refold.formats.lerobot.arrow import element_of, parquet
 from refold.formats.lerobot.columns import EpisodeVideo, ImageColumn, RowColumn, TaskColumn, VideoColumn, image_bytes
 from refold.formats.lerobot.metadata import EpisodeEntry, Json, reading
@@ -52,6 +52,7 @@ class LeRobotReader(Reader):
         self.files = folder.files(deep=True, hidden=False, links=True)
         self._tasks = metadata.read_tasks(folder, self.files, self._is_v3)
         self._rows = Rows(folder)
+        self._checked: set[tuple[str, int]] = set()
         entries = metadata.read_episodes(folder, self.files, self._is_v3)
         modality = (folder / layout.MODALITY_FILE).read_json() if layout.MODALITY_FILE in self.files else {}
         with reading(folder / layout.INFO_FILE):
@@ -65,6 +66,8 @@ class LeRobotReader(Reader):
                 key: features.depth_codes(info["features"][key]) if schema[key].dtype == "uint16" else None
                 for key in (entries[0].videos if entries else ())
             }
+            for fault in bookkeeping.faults_of_tables(folder, self.files, entries) if self._is_v3 else ():
+                warn(f"in {self.name}, {fault}. A copy by `refold run` mends that.")
         with reading(folder / layout.MODALITY_FILE):
             self.schema = attach_rows(attach_cameras(features.as_annotations(schema, modality, self._tasks)))
         self.shards = locating.shards_of(self._splits, self.files)
@@ -185,6 +188,17 @@ class LeRobotReader(Reader):
         return metadata.read_camera_stats(self.folder, self.files, list(self._codes))
 
     def episode(self, split: str, index: int) -> Episode:
+        episode = self._open(split, index)
+        with located(**episode.place):
+            for fault in bookkeeping.faults_of_rows(episode, self._splits[split][index]):
+                warn(f"episode {index} of {self.name} {fault}.")
+        self._checked.add((split, index))
+        return episode
+
+    def seek(self, split: str, index: int) -> Episode:
+        return self._open(split, index) if (split, index) in self._checked else self.episode(split, index)
+
+    def _open(self, split: str, index: int) -> Episode:
         entry = self._splits[split][index]
         place = {"file": self.folder / entry.data, "split": split, "episode": index}
         with located(**place):
@@ -206,7 +220,8 @@ class LeRobotReader(Reader):
                     value = box([element_of(features.episode_value(entry.line.get(name), field), field)])
                 stacked = None if field.is_ragged else dense(value, field)
                 columns[field.key] = ArrayColumn(value if stacked is None else stacked, is_constant=True)
-        return Episode(self.schema, columns, len(rows), place, {"lerobot": {"tasks": self._tasks}})
+        native = {"tasks": self._tasks, "listed": entry.line.get("tasks"), "length": len(rows)}
+        return Episode(self.schema, columns, len(rows), place, {"lerobot": native})
 
     def _video(self, entry: EpisodeEntry, field: Field, length: int, place: Json) -> EpisodeVideo:
         timestamps = self.schema.get("timestamp")

@@ -70,8 +70,11 @@ class LeRobotWriter(Writer):
         self._source: Mapping[str, Any] = output.source.native.get("lerobot", {})
         self._modality, gone = carry_modality(self._source.get("modality", {}), output.source.schema, schema)
         self._side_files, stale = self._choose_side_files()
-        self.notes = [*conversion.notes, *(f"{name} is left out, since it describes the source." for name in stale)]
-        self.notes += [f"modality.json loses {listing(gone)}, whose fields are gone or changed."] * bool(gone)
+        notes = [*conversion.notes, *(f"{name} is left out, since it describes the source." for name in stale)]
+        notes += [f"modality.json loses {listing(gone)}, whose fields are gone or changed."] * bool(gone)
+        for difference, changes_meaning in self._differences_of_sources():
+            (conversion.losses if changes_meaning else notes).append(difference)
+        self.notes = notes
         splits = output.source.splits
         self._roots = {split: f"{split}/" if len(splits) > 1 else "" for split in splits}
         self.manifest = layout.SPLITS_FILE if len(splits) > 1 else layout.INFO_FILE
@@ -94,6 +97,25 @@ class LeRobotWriter(Writer):
         others = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in _REWRITTEN)]
         stale = [name for name in others if not self.output.is_copy and any(fnmatchcase(name, p) for p in _STALE)]
         return [name for name in others if name not in stale], stale
+
+    def _differences_of_sources(self) -> Iterator[tuple[str, bool]]:
+        """What a merge takes from its first source alone, and whether that changes what the others' numbers mean."""
+        first, *others = self.output.source.reader.sources
+        for other in (other for other in others if other.format == "lerobot"):
+            ours, theirs = first.native.get("lerobot", {}), other.native["lerobot"]
+            if theirs["modality"] not in ({}, ours.get("modality")):
+                yield f"modality.json of {other.name}, which differs from that of {first.name}", True
+            if theirs["info"].get("robot_type") != ours.get("info", {}).get("robot_type"):
+                yield f"the output names the robot of {first.name}, and {other.name} names another.", False
+            for name in other.files:
+                is_side_file = not any(fnmatchcase(name, pattern) for pattern in (*_REWRITTEN, *_STALE))
+                if is_side_file and not (
+                    name in first.files and first.locate(name).read() == other.locate(name).read()
+                ):
+                    yield (
+                        f"{name} of {other.name} is left out, since only the first source's is kept.",
+                        name.startswith("meta/"),
+                    )
 
     def recorded_schema(self) -> Schema:
         recorded = self._conversion.recorded()
@@ -136,7 +158,11 @@ class LeRobotWriter(Writer):
                 all(clip.blocks())
         if thorough:
             self._read_everything(episode)
-        used = list({text: None for own in texts.values() for text in own})
+        # An episode may list texts that no frame has, such as paraphrases. They hold while it is whole.
+        stored = source.native.get("lerobot", {})
+        is_whole = stored.get("length") == len(source) and TASK in source and TASK not in self.output.computed
+        listed = stored["listed"] if is_whole and isinstance(stored["listed"], list) else ()
+        used = list({text: None for own in (*texts.values(), listed) for text in own if isinstance(text, str)})
         return Look({"tasks": used, "videos": videos}, notes, losses)
 
     def _remarks_on_time(self, source: Episode) -> Iterator[str]:
