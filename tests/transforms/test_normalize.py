@@ -198,7 +198,9 @@ def test_what_is_not_finite_is_refused_everywhere(bad):
         fitted.invert({"action": broken}, fitted.apply({})[1])
     untouched = normalize(robot([good, broken]), skip=[1])
     json.dumps(untouched.to_dict(), allow_nan=False)
-    np.testing.assert_equal(there_and_back(untouched, broken)[1][:, 1], broken[:, 1])
+    np.testing.assert_equal(untouched.apply_batch([{"action": row} for row in broken])[0]["action"][:, 1], broken[:, 1])
+    with pytest.raises(DataError, match="'action'.*dimension 1.*no command"):
+        there_and_back(untouched, broken)
 
 
 def test_state_of_another_key_or_width_is_refused():

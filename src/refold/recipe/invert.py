@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
 from refold.data.errors import DataError, UsageError, listing, located
 from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, shape_fits
-from refold.data.values import Array, box, unbox
+from refold.data.values import Array, box, dense, lead_shape, unbox
 from refold.recipe.observe import flatten, to_array
 from refold.recipe.plan import Plan, Step
 from refold.recipe.trace import Trace
@@ -31,16 +32,41 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
     # The masks that collation added are in no schema, and no step has touched them.
     result = {key: given[key] for key in given if key not in plan.schema and key.removesuffix("_mask") in plan.schema}
     columns: dict[str, Column] = {SCRATCH_PREFIX + name: ArrayColumn(array) for name, array in trace.arrays.items()}
+    all_finite = True
     for key in (key for key in given if key not in result):
-        columns[key] = ArrayColumn(_checked(given[key], plan.schema[key], batched=trace.batch_size is not None))
+        array = _checked(given[key], plan.schema[key], batched=trace.batch_size is not None)
+        if key in plan.stepwise:
+            _require_one_step(array, plan.schema[key], *plan.stepwise[key])
+        all_finite = all_finite and (array.dtype.kind != "f" or bool(np.isfinite(array).all()))
+        columns[key] = ArrayColumn(array)
     episode = Episode(plan.schema, columns, 1 if trace.batch_size is None else trace.batch_size)
     for step in reversed(plan.steps):
         episode = undo_step(step, episode)
     keys = [key for key in episode.columns if not key.startswith(SCRATCH_PREFIX)]
     for key, values in episode.read(keys, np.arange(len(episode))).items():
-        restored = unbox(values, plan.input.get(key) or Field(key))
+        field = plan.input.get(key) or Field(key)
+        # Checked last, since padding may hold anything. What no step computed is the caller's own.
+        if not all_finite and not isinstance(episode.columns[key], ArrayColumn):
+            _require_finite(values, field)
+        restored = unbox(values, field)
         result[key] = restored[0] if trace.batch_size is None else restored
     return result
+
+
+def _require_one_step(array: Array, field: Field, label: str, own_axes: int) -> None:
+    if math.prod(lead_shape(array, field)[:0:-1][own_axes:]) > 1:
+        raise UsageError(
+            f"it comes before the window on {field.key!r}, so each step of the chunk is relative to a frame of its "
+            "own, and the trace holds one. Pass one step, with the trace of its frame, or move this after `window`.",
+            step=label,
+        )
+
+
+def _require_finite(values: Array, field: Field) -> None:
+    numbers = dense(values, field) if field.kind == "array" else None
+    if numbers is not None and numbers.dtype.kind == "f" and (bad := ~np.isfinite(numbers)).any():
+        place = f"dimension {np.argwhere(bad)[0][-1]}" if field.shape else "it"
+        raise DataError(f"{place} is {numbers[bad][0]}, which is no command. Discard this output.", field=field.key)
 
 
 def _is_list_of_arrays(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -126,7 +127,28 @@ class Plan:
 
     def notes(self, *, about_storage: bool) -> list[str]:
         notes = ((step, note) for step in self.steps for note in step.notes)
-        return [f"{step.label}: {note.text}" for step, note in notes if about_storage or not note.about_storage]
+        told = [f"{step.label}: {note.text}" for step, note in notes if about_storage or not note.about_storage]
+        return told + [
+            f"{label}: it comes before the window on {key!r}, so each step of a chunk is relative to its own frame, "
+            "and `invert` takes one step at a time. For chunks relative to the present frame, move it after `window`."
+            for key, (label, _) in self.stepwise.items()
+        ]
+
+    @cached_property
+    def stepwise(self) -> Mapping[str, tuple[str, int]]:
+        """The outputs windowed after a step with a `one_frame` inverse: its label, and how many time axes it saw."""
+        bound: dict[str, tuple[str, int]] = {}
+        for step in self.steps:
+            for op in step.ops:
+                fed = {key: bound[read] for key, reads in op.flows.items() for read in reads if read in bound}
+                bound = {key: origin for key, origin in bound.items() if key not in op.flows} | fed
+            for key in (key for undo in step.undos if undo.one_frame for key in undo.op.flows):
+                bound.setdefault(key, (step.label, len(step.after[key].window)))
+        return {
+            key: bound[key]
+            for key, field in self.schema.items()
+            if key in bound and field.dtype != "bool" and math.prod(field.window[::-1][bound[key][1] :]) > 1
+        }
 
     def __repr__(self) -> str:
         return f"<Plan of {', '.join(step.label for step in self.steps) or 'no steps'}>"

@@ -83,7 +83,8 @@ class Delta(OnDimensions):
             shift = partial(self._shift, pairs, state.key)
             yield Compute(relative, [field, current], partial(shift, -1, relative), takes="arrays")
             # Rounding grows with the values, of which no size is known here.
-            yield Undo(Compute(field, [relative, current], partial(shift, 1, field), takes="arrays"), math.inf)
+            absolute = Compute(field, [relative, current], partial(shift, 1, field), takes="arrays")
+            yield Undo(absolute, math.inf, one_frame=True)
 
     def _current(self, state: Field, values: Array) -> Array:
         stacked = dense(values, state)

@@ -72,12 +72,14 @@ class Undo:
 
     `bound` is the most that a value in range changes on a round trip: 0 for an exact inverse, infinity where
     no number can be given, as for a resampled image. Without `after_storage`, a rewrite does not save the
-    scratch fields that it reads, which may be as large as the data.
+    scratch fields that it reads, which may be as large as the data. With `one_frame`, they hold only for the frame
+    that was traced, and not for the others that a later window puts beside it.
     """
 
     op: Op
     bound: float | Array = 0.0
     after_storage: bool = True
+    one_frame: bool = False
 
 
 @dataclass(frozen=True)
