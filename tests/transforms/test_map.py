@@ -131,3 +131,17 @@ def test_a_plugins_function_runs_from_the_command(tmp_path, cli, monkeypatch):
     step = f"map: {{keys: [{KEY}], function: test_shout}}"
     assert cli("run", write_rlds(tmp_path / "in"), tmp_path / "out", "-t", step, "--plugin", plugin).status == 0
     assert {text[-1] for text in refold.open(tmp_path / "out")[0][KEY]} == {"!"}
+
+
+def test_a_mapped_window_still_knows_its_present_frame():
+    dataset = make_dataset(
+        [refold.Field(key, shape=(1,)) for key in ("state", "action")],
+        [{"state": np.array([[1.0], [2], [4], [8]]), "action": np.full((4, 1), 100.0)}],
+    )
+    steps = recipe(
+        {"window": {"keys": "state", "future": 3}},
+        {"map": {"keys": ["action", "state"], "function": lambda _, state: state, "into": "seen"}},
+        {"delta": {"keys": "action", "state": "seen"}},
+    )
+    batch = next(iter(refold.Loader(dataset, steps, 4, shuffle=False)))
+    assert batch["action"].ravel().tolist() == [99, 98, 96, 92]

@@ -107,7 +107,8 @@ class Map(Transform):
         first = next((field for field in reads if field.key == self.into), reads[0])
         key, dtype = self.into or first.key, self.dtype or ("string" if self.kind == "text" else first.dtype)
         shape = first.shape if self.shape is None else self.shape
-        window = max((field.window for field in reads), key=len)
+        widest = max(reads, key=lambda field: len(field.window))
+        window = widest.window
         if any(field.window != window[: len(field.window)] for field in reads):
             raise UsageError("its fields have different time axes. Window them alike.")
         stays = (dtype == "string") == (first.dtype == "string") and len(shape) == len(first.shape)
@@ -118,7 +119,7 @@ class Map(Transform):
             result = Field(key, self.kind or infer_kind(key, dtype, shape), dtype, shape, window=window)
         if need := unmet_need(result):
             raise UsageError(f"kind {result.kind} needs {need}, but the result is {result.describe()}. Set `kind`.")
-        return result
+        return result.replace(ahead=widest.ahead)
 
 
 def _gone(*_: Any, **__: Any) -> Any:
