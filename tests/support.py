@@ -50,4 +50,5 @@ def assert_same_episodes(found, expected, keys=None):
 
 
 def psnr(image, reference):
-    return 10 * np.log10(255**2 / np.mean((np.asarray(image, float) - reference) ** 2))
+    error = np.mean((np.asarray(image, float) - reference) ** 2)
+    return 10 * np.log10(255**2 / error) if error else np.inf

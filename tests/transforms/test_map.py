@@ -145,3 +145,14 @@ def test_a_mapped_window_still_knows_its_present_frame():
     )
     batch = next(iter(refold.Loader(dataset, steps, 4, shuffle=False)))
     assert batch["action"].ravel().tolist() == [99, 98, 96, 92]
+
+
+def test_a_missing_input_does_not_wipe_out_the_value_that_it_would_change(tmp_path):
+    (tmp_path / "table.csv").write_text("price,tax\n10,1\n20,\n")
+    table = refold.open(tmp_path / "table.csv")
+    add = {"keys": ["price", "tax"], "function": lambda price, tax: price + tax}
+    with pytest.raises(refold.DataError, match=r"'price'.*it has a value, but 'tax'"):
+        refold.rewrite(table, tmp_path / "lost", recipe({"map": {**add, "into": "price"}}))
+    refold.rewrite(table, tmp_path / "kept", recipe({"map": {**add, "into": "total"}}))
+    (written,) = (tmp_path / "kept").rglob("*.csv")
+    assert written.read_text().replace('"', "").split()[-1] == "20,,"

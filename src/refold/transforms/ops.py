@@ -19,7 +19,7 @@ import numpy as np
 from refold.data.column import Column, Reading
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import RefoldError, UsageError, located
+from refold.data.errors import DataError, RefoldError, UsageError, located
 from refold.data.field import SCRATCH_PREFIX, Field, Shape, describe_shape, shape_fits
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve
@@ -300,6 +300,7 @@ class _Computed(Column):
             frame = int(frames[position * len(frames) // count])
             arguments = [values[position * len(values) // count] for values in flat]
             if any(argument is None for argument in arguments):
+                self._refuse_to_lose(arguments, frame)
                 results.append(None)
                 continue
             with located(frame=frame if self.context.checks_output else None):
@@ -309,6 +310,17 @@ class _Computed(Column):
                     arguments.insert(0, self._generator(frame, reading))
                 results.append(self._element(op.function(*arguments)))
         return box(results, lead)
+
+    def _refuse_to_lose(self, arguments: Sequence[Any], frame: int) -> None:
+        """What a missing value would feed is missing too, but that must not wipe out a value that is there."""
+        given = {field.key: argument is not None for field, argument in zip(self.op.reads, arguments, strict=True)}
+        if given.get(self.op.field.key):
+            missing = next(key for key in given if not given[key]).removeprefix(SCRATCH_PREFIX)
+            raise DataError(
+                f"it has a value, but {missing!r}, which is needed to work out the new one, has none. "
+                "Leave out such frames, or the field.",
+                frame=frame,
+            )
 
     def _generator(self, frame: int, reading: Reading) -> np.random.Generator | None:
         if reading.sample_seed is None:
