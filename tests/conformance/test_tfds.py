@@ -123,7 +123,7 @@ def test_a_filter_that_empties_shards_and_a_split_leaves_a_readable_dataset(rele
 def test_split_expressions_pick_what_they_pick_in_tfds(samples):
     folder = samples / "data/rlds-schemas/kitchen_sink/default/1.2.3"
     slices = [":2", "-3:", "1:-1", "10%:90%", ":50%", "30%:", "-30%:", "12.5%:70%", "1shard", ":1shard", "1shard:"]
-    slices += ["-1shard:", ":6", "3:3", ":101%", "2shard", "1%:2%", "1:50%"]
+    slices += ["-1shard:", ":6", "3:3", ":101%", "2shard", "1%:2%", "1:50%", "20%:80", "1:2shard"]
     expressions = ["all", "val+train", "train[:2]+train[:2]", "all[:2]", "test", *(f"train[{s}]" for s in slices)]
     answers = ask(NEW, [{"call": "positions", "folder": folder, "expression": e} for e in expressions])
     starts = {"train": [0, 2], "val": [0, 1]}

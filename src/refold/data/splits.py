@@ -46,7 +46,8 @@ def parse_splits(expression: str, shard_lengths: Mapping[str, Sequence[int]]) ->
 
 def _positions(term: str, text: str, lengths: Sequence[int]) -> tuple[int, int]:
     bounds = [_BOUND.fullmatch(bound.strip()) if bound.strip() else "" for bound in text.split(":")]
-    units = {bound["unit"] for bound in bounds if isinstance(bound, re.Match)}
+    # As in TFDS, a unit on one bound holds for both: train[10:90%].
+    units = {bound["unit"] for bound in bounds if isinstance(bound, re.Match) and bound["unit"]}
     if None in bounds or len(units) > 1 or len(bounds) > 2 or (len(bounds) == 1 and units != {"shard"}):
         raise UsageError(f"cannot read the split {term!r}. {_EXAMPLES}")
     unit = units.pop() if units else None

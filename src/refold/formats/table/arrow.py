@@ -24,7 +24,7 @@ def field_of(name: str, stored: pa.DataType) -> Field:
         inner = inner.value_type
     inner = inner.value_type if pa.types.is_dictionary(inner) else inner
     if pa.types.is_integer(inner) or pa.types.is_floating(inner) or pa.types.is_boolean(inner):
-        field = Field(name, "array", np.dtype(inner.to_pandas_dtype()).name, tuple(shape))
+        field = Field(name, "array", pa.nulls(0, inner).to_numpy(zero_copy_only=False).dtype.name, tuple(shape))
     elif pa.types.is_null(inner):
         field = Field(name, "array", "float64", tuple(shape))
     elif _is_text(inner) or (_reads_as_text(inner) and not shape):
