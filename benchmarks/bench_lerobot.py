@@ -64,7 +64,8 @@ def as_one_long_episode(sample, times):
                     packet.stream, start = stream, start + packet.duration
                     output.mux(packet)
     rows = pa.concat_tables(map(pq.read_table, tables))
-    numbering = {"episode_index": np.zeros(len(rows), int), "timestamp": (np.arange(len(rows)) / 30).astype("f4")}
+    frames = np.arange(len(rows))
+    numbering = {"episode_index": frames * 0, "frame_index": frames, "timestamp": (frames / 30).astype("f4")}
     for key, values in numbering.items():
         rows = rows.set_column(rows.column_names.index(key), key, pa.array(values))
     lines = sorted(folder.glob("meta/episodes/*/*.parquet"))
