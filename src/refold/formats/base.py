@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from refold.data.dataset import Dataset, Reader
 from refold.data.episode import Episode
-from refold.data.errors import UsageError
+from refold.data.errors import UsageError, listing
 from refold.data.field import Field
 from refold.data.registry import Registry
 from refold.data.schema import Schema
@@ -170,3 +170,8 @@ class Format(ABC):
 
 
 FORMATS: Registry[type[Format]] = Registry("format", "refold.formats")
+
+
+def refuse_options(what: str, options: Mapping[str, Any]) -> None:
+    if options:
+        raise UsageError(f"{what} has no options, but got {listing(options)}.")

@@ -7,7 +7,7 @@ from typing import Any
 from refold.data.dataset import Reader
 from refold.data.errors import UsageError, listing
 from refold.data.storage import Location
-from refold.formats.base import FORMATS, Format, Writer
+from refold.formats.base import FORMATS, Format, Writer, refuse_options
 from refold.formats.coco.finding import annotation_files, holds_images
 
 
@@ -40,8 +40,7 @@ class ImageFolder(Coco):
     def reader(self, location: Location, **options: Any) -> Reader:
         from refold.formats.coco.folder import ImageFolderReader
 
-        if options:
-            raise UsageError(f"a folder of images has no options, but got {listing(options)}.")
+        refuse_options("a folder of images", options)
         return ImageFolderReader(location)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from refold.data.dataset import Reader
-from refold.data.errors import UsageError, listing, require
+from refold.data.errors import require
 from refold.data.storage import Location
-from refold.formats.base import FORMATS, Format, Writer
+from refold.formats.base import FORMATS, Format, Writer, refuse_options
 from refold.formats.lerobot.layout import INFO_FILE, V21, split_folders
 
 
@@ -26,8 +26,7 @@ class LeRobot(Format):
         _require_extra()
         from refold.formats.lerobot.reader import LeRobotReader, read_splits
 
-        if options:
-            raise UsageError(f"LeRobot has no options, but got {listing(options)}.")
+        refuse_options("LeRobot", options)
         return LeRobotReader(location) if (location / INFO_FILE).exists() else read_splits(location)
 
     def writer(self) -> type[Writer]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from refold.data.dataset import Reader
-from refold.data.errors import UsageError, listing
 from refold.data.storage import Location
-from refold.formats.base import FORMATS, Format, Writer
+from refold.formats.base import FORMATS, Format, Writer, refuse_options
 from refold.formats.rlds.folders import holds_rlds
 
 
@@ -18,8 +17,7 @@ class Rlds(Format):
     def reader(self, location: Location, **options: Any) -> Reader:
         from refold.formats.rlds.reader import RldsReader
 
-        if options:
-            raise UsageError(f"RLDS has no options, but got {listing(options)}.")
+        refuse_options("RLDS", options)
         return RldsReader(location)
 
     def writer(self) -> type[Writer]:

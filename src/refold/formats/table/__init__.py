@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from refold.data.dataset import Reader
-from refold.data.errors import UsageError, listing, located, require
+from refold.data.errors import located, require
 from refold.data.storage import Location
-from refold.formats.base import FORMATS, Format, Writer
+from refold.formats.base import FORMATS, Format, Writer, refuse_options
 
 
 class _Table(Format):
@@ -48,8 +48,7 @@ class Parquet(_Table):
         from refold.formats.table.parquet import ParquetFile
         from refold.formats.table.reader import TableReader
 
-        if options:
-            raise UsageError(f"Parquet has no options, but got {listing(options)}.")
+        refuse_options("Parquet", options)
         with located(file=self._file(location)):
             return TableReader("parquet", location, ParquetFile(self._file(location)))
 
