@@ -183,11 +183,12 @@ class Dataset:
                     missing.setdefault(name, (span.split, episode))
         if missing:
             split, episode = next(iter(missing.values()))
+            place: dict[str, Any] = {} if episode is None else {"split": split, "episode": episode}
             raise DataError(
                 f"missing from the dataset: {listing(missing, 5)}. Copy or download it again, "
                 "or choose the episodes that are there with --split.",
                 file=self.reader.folder,
-                **({} if episode is None else {"split": split, "episode": episode}),
+                **place,
             )
 
     def sharded_spans(self) -> Iterator[tuple[Span, Shard]]:

@@ -7,7 +7,10 @@ import importlib
 import warnings
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Any
+from typing import Any, Literal
+
+Cause = Literal["checksum", "undecodable", "mismatch", "out of step", "constant", "enlarged", "truncated", "skipped"]
+"""The kind of a fault, so that `refold check` need not read messages. A mismatch is one of data and metadata."""
 
 _PLACE_FORMATS = {
     "source": "source {!r}",
@@ -23,17 +26,21 @@ _PLACE_FORMATS = {
 }
 
 
+def describe_place(**place: Any) -> str:
+    return ", ".join(form.format(place[name]) for name, form in _PLACE_FORMATS.items() if place.get(name) is not None)
+
+
 class RefoldError(Exception):
     """Base of refold's errors. `place` holds whichever of file, split, episode, step, field, frame apply."""
 
-    def __init__(self, message: str, **place: Any) -> None:
+    def __init__(self, message: str, *, cause: Cause | None = None, **place: Any) -> None:
         super().__init__(message)
         self.message = message
+        self.cause = cause
         self.place = place
 
     def __str__(self) -> str:
-        known = {name: value for name, value in self.place.items() if value is not None}
-        where = ", ".join(form.format(known[name]) for name, form in _PLACE_FORMATS.items() if name in known)
+        where = describe_place(**self.place)
         return f"{where}: {self.message}" if where else self.message
 
 
@@ -54,7 +61,12 @@ class MissingKeyError(UsageError, KeyError):
 
 
 class RefoldWarning(UserWarning):
-    """Something that the user should know, and that does not stop the work."""
+    """Something that the user should know, and that does not stop the work. Its text names its own place."""
+
+    def __init__(self, message: str, *, cause: Cause | None = None, **place: Any) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.place = place
 
 
 class located:
@@ -73,8 +85,8 @@ class located:
             error.place = {**self.place, **error.place}
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, RefoldWarning, stacklevel=3)
+def warn(message: str, *, cause: Cause | None = None, **place: Any) -> None:
+    warnings.warn(RefoldWarning(message, cause=cause, **place), stacklevel=3)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -102,7 +102,8 @@ def decode_image(data: Bytes, field: Field) -> Array:
     if not shape_fits(size, field.shape[:2]):
         raise DataError(
             f"the image is {size[0]}x{size[1]}, but the schema says {describe_shape(field.shape)}. "
-            "Mend the image or the schema."
+            "Mend the image or the schema.",
+            cause="mismatch",
         )
     image_format = sniff_format(data)
     try:
@@ -141,7 +142,8 @@ def _as_declared(pixels: Array, field: Field) -> Array:
             return np.concatenate([colours, alpha][: wanted - 2], axis=2)
     raise DataError(
         f"the image holds {found} channels of {pixels.dtype}, but the schema says {field.describe()}. "
-        "Mend the image or the schema."
+        "Mend the image or the schema.",
+        cause="mismatch",
     )
 
 
@@ -175,5 +177,7 @@ def _open_other(data: Bytes) -> Any:
 
 def _corrupt(image_format: str | None, error: Exception) -> DataError:
     if image_format is None:
-        return DataError("the image is corrupt: its bytes are neither JPEG, PNG nor another known format.")
-    return DataError(f"the {image_format.upper()} image is corrupt ({error}).")
+        return DataError(
+            "the image is corrupt: its bytes are neither JPEG, PNG nor another known format.", cause="undecodable"
+        )
+    return DataError(f"the {image_format.upper()} image is corrupt ({error}).", cause="undecodable")

@@ -80,7 +80,9 @@ class Photograph(Lazy):
             raise
         except Exception as error:
             cause = "its format is unknown" if "cannot identify" in str(error) else error
-            raise DataError(f"the image is corrupt ({cause}). Replace or remove the file.") from None
+            raise DataError(
+                f"the image is corrupt ({cause}). Replace or remove the file.", cause="undecodable"
+            ) from None
 
 
 class _PlainPhotograph(EncodedImage):

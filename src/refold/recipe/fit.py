@@ -30,7 +30,7 @@ def fit_steps(steps: Sequence[Listed], passes: Passes) -> Fit:
                     op.check(passes.dataset)
         learnt = step.transform.fit(earlier.schema, partial(_scan, passes, earlier))
         if passes.skipped:
-            warn(f"{step.label}: fitted without {passes.skipped:,} of the episodes, which are bad.")
+            warn(f"{step.label}: fitted without {passes.skipped:,} of the episodes, which are bad.", cause="skipped")
         # Through JSON at once, so that a saved recipe cannot behave differently from this one.
         states[step.chain] = {"name": step.transform.step_name, "state": json.loads(json.dumps(learnt))}
         return states[step.chain]["state"]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from refold.data.episode import Episode
-from refold.data.errors import UsageError, located
+from refold.data.errors import UsageError, located, warn
 from refold.data.field import SCRATCH_PREFIX
 from refold.data.schema import Schema
 from refold.recipe.steps import Listed
@@ -126,13 +126,22 @@ class Plan:
         return self.notes(about_storage=True)
 
     def notes(self, *, about_storage: bool) -> list[str]:
-        notes = ((step, note) for step in self.steps for note in step.notes)
-        told = [f"{step.label}: {note.text}" for step, note in notes if about_storage or not note.about_storage]
-        return told + [
-            f"{label}: it comes before the window on {key!r}, so each step of a chunk is relative to its own frame, "
-            "and `invert` takes one step at a time. For chunks relative to the present frame, move it after `window`."
-            for key, (label, _) in self.stepwise.items()
-        ]
+        return [note.text for note in self._notes() if about_storage or not note.about_storage]
+
+    def warn(self) -> None:
+        for note in self._notes():
+            warn(note.text, cause=note.cause)
+
+    def _notes(self) -> Iterator[Note]:
+        for step in self.steps:
+            for note in step.notes:
+                yield replace(note, text=f"{step.label}: {note.text}")
+        for key, (label, _) in self.stepwise.items():
+            yield Note(
+                f"{label}: it comes before the window on {key!r}, so each step of a chunk is relative to its own "
+                "frame, and `invert` takes one step at a time. For chunks relative to the present frame, move it "
+                "after `window`."
+            )
 
     @cached_property
     def stepwise(self) -> Mapping[str, tuple[str, int]]:

@@ -13,7 +13,7 @@ from types import MappingProxyType
 from typing import Any
 
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, listing, located, suggest, warn
+from refold.data.errors import UsageError, listing, located, suggest
 from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
 from refold.data.storage import Location, PathLike
@@ -149,8 +149,7 @@ class Recipe:
     def plan(self, schema: Schema, source: str | None = None) -> Plan:
         """Check the recipe against a dataset's schema, and work out the output. No data is read."""
         plan = self.plan_quietly(schema, source)
-        for warning in plan.warnings:
-            warn(warning)
+        plan.warn()
         return plan
 
     def plan_quietly(self, schema: Schema, source: str | None = None) -> Plan:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -14,7 +13,7 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import DataError, RefoldWarning, located
+from refold.data.errors import Cause, DataError, RefoldWarning, located
 from refold.data.splits import Span
 from refold.data.statistics import Moments
 from refold.data.workers import usable_cores
@@ -36,31 +35,36 @@ Progress = Callable[[int, int], None]
 _MOST_WORKERS = 8
 _SINGLE_PICTURES_DECODED = 2000
 _EXAMPLES = 64
-# What steps warn of, and the check measures for itself.
-_MEASURED = re.compile(r"is enlarged from|is constant.* in dimension|fitted without|a text fills|more frames than rows")
+_MEASURED: set[Cause] = {"out of step", "constant", "enlarged", "truncated", "skipped"}
+"""Warnings of what the check measures for itself."""
 
 
 @contextmanager
-def _heard() -> Iterator[list[str]]:
-    """The texts of refold's warnings, from any thread, each once."""
-    texts: list[str] = []
+def _collect_warnings() -> Iterator[list[RefoldWarning]]:
+    """refold's warnings from any thread, each once. Others are dropped."""
+    collected: list[RefoldWarning] = []
+
+    def collect(warning: Warning | str, *_: object, **__: object) -> None:
+        if isinstance(warning, RefoldWarning) and warning.cause not in _MEASURED:
+            collected.append(warning)
+
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         warnings.simplefilter("default", RefoldWarning)
-        warnings.showwarning = lambda message, *_, **__: texts.append(str(message))
-        yield texts
+        warnings.showwarning = collect  # type: ignore[assignment]
+        yield collected
 
 
 def check_source(
     open_dataset: Callable[[], Dataset], recipe: Recipe, full: bool, workers: int | None, progress: Progress | None
 ) -> Check | Finding:
     """A finding alone is the damage that keeps the dataset from opening."""
-    with _heard() as texts:
+    with _collect_warnings() as of_opening:
         try:
             dataset = open_dataset()
         except DataError as error:
             return Finding.of_error(error, can_filter=False)
-    return Check(dataset, recipe, full).run(workers, progress, texts)
+    return Check(dataset, recipe, full).run(workers, progress, of_opening)
 
 
 class Check:
@@ -103,24 +107,17 @@ class Check:
         return extent
 
     def run(
-        self, workers: int | None = None, progress: Progress | None = None, heard: list[str] | None = None
+        self, workers: int | None = None, progress: Progress | None = None, of_opening: Sequence[RefoldWarning] = ()
     ) -> Check:
-        with _heard() as of_recipe:
+        with _collect_warnings() as of_recipe:
             self._bind()
-        with _heard() as of_source:
+        with _collect_warnings() as of_source:
             self._read_all(workers or min(usable_cores(), _MOST_WORKERS), progress)
-        with _heard():
+        with _collect_warnings():
             found = [*self._pooled_findings(), *self._recipe_findings()]
-        found += [
-            stored.from_warning(text, self.dataset)
-            for text in (*(heard or ()), *of_source)
-            if not _MEASURED.search(text)
-        ]
-        found += [
-            Finding("recipe-warning", text)
-            for text in of_recipe
-            if text not in of_source and not _MEASURED.search(text)
-        ]
+        found += [stored.from_warning(warning, self.dataset) for warning in (*of_opening, *of_source)]
+        told = set(map(str, of_source))
+        found += [Finding("recipe-warning", text) for text in map(str, of_recipe) if text not in told]
         for finding in found:
             self._collector.add(finding)
         self.findings = [self._vetted(finding) for finding in self._collector.findings()]
@@ -129,7 +126,7 @@ class Check:
     def _vetted(self, finding: Finding) -> Finding:
         if finding.fix is None or not self._recipe.steps:
             return finding
-        with _heard():
+        with _collect_warnings():
             fit = self._recipe.fits.get(self.dataset.reader.name) or next(iter(self._recipe.fits.values()), None)
             fits = fits_recipe(finding.fix, self._recipe, fit, self.dataset.schema)
         return finding if fits else dataclasses.replace(finding, fix=None)

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from refold.data.errors import MetadataError, RefoldError
+from refold.data.errors import Cause, MetadataError, RefoldError, describe_place
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -60,12 +60,11 @@ CODES: Mapping[str, Code] = {
     "no-inverse": Code("info", "Step has no inverse"),
 }
 
-# Readers describe damage in words. The first of these that fits gives it a code.
-_DAMAGE = {
-    "bad-checksum": re.compile(r"checksum|hash mismatch", re.IGNORECASE),
-    "video-out-of-step": re.compile(r"video has \d+ frames"),
-    "undecodable-frame": re.compile(r"(image|video) is (corrupt|cut short)"),
-    "metadata-mismatch": re.compile(r"schema says|does not match|where other fields|goes on past|another size|is \d+x"),
+_CODE_OF_DAMAGE: Mapping[Cause | None, str] = {
+    "checksum": "bad-checksum",
+    "undecodable": "undecodable-frame",
+    "mismatch": "metadata-mismatch",
+    "out of step": "video-out-of-step",
 }
 
 
@@ -108,18 +107,14 @@ class Finding:
     @classmethod
     def of_error(cls, error: RefoldError, *, can_filter: bool = True) -> Finding:
         place = error.place
-        code = next((code for code, words in _DAMAGE.items() if words.search(error.message)), "unreadable")
-        code = "recipe-fails" if code == "unreadable" and place.get("step") else code
-        where = str(RefoldError("", file=place.get("file"), line=place.get("line"), step=place.get("step")))
-        can_skip = place.get("episode") is not None and not isinstance(error, MetadataError)
-        skip = " `refold run --skip-bad` leaves it out." * (can_skip and not can_filter)
+        code = _CODE_OF_DAMAGE.get(error.cause, "recipe-fails" if place.get("step") else "unreadable")
+        where = {name: place.get(name) for name in ("file", "line", "step")}
+        message = str(RefoldError(error.message, **where))
+        is_of_one_episode = not isinstance(error, MetadataError)
+        if is_of_one_episode and place.get("episode") is not None and not can_filter:
+            message += " `refold run --skip-bad` leaves it out."
         named: dict[str, Any] = {name: place.get(name) for name in ("split", "episode", "field", "frame")}
-        return cls(
-            code,
-            f"{where}{error.message}{skip}",
-            **named,
-            can_filter=can_filter and not isinstance(error, MetadataError),
-        )
+        return cls(code, message, **named, can_filter=can_filter and is_of_one_episode)
 
     @property
     def severity(self) -> Severity:
@@ -131,8 +126,7 @@ class Finding:
 
     @property
     def place(self) -> str:
-        named = RefoldError("", split=self.split, episode=self.episode, field=self.field, frame=self.frame)
-        return str(named).removesuffix(": ")
+        return describe_place(split=self.split, episode=self.episode, field=self.field, frame=self.frame)
 
     def to_dict(self) -> dict[str, Any]:
         named = ("code", "severity", "split", "episode", "field", "frame", "message")

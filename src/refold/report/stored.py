@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import DataError, RefoldError
+from refold.data.errors import DataError, RefoldError, RefoldWarning
 from refold.data.statistics import Moments
 from refold.data.values import Array
 from refold.report.findings import Finding
@@ -22,21 +22,17 @@ _STATISTICS_FILE = re.compile(
 )
 _TOLERANCE = 0.02
 """Of the dimension's range, or for a mean or deviation, five times as much of its deviation."""
-_WRONG_COUNT = re.compile(
-    r"there are \d+ \w+, not|has \d+ rows, not|which has no files|misleads lerobot|is [(\[\d][^a-z]*, not"
-)
 
 
-def from_warning(text: str, dataset: Dataset) -> Finding:
+def from_warning(warning: RefoldWarning, dataset: Dataset) -> Finding:
     """A reader warns where it can follow the files in spite of the metadata. Other readers may not."""
-    code = "metadata-mismatch" if _WRONG_COUNT.search(text) else "irregular-source"
-    if camera := re.search(r"the camera '(.+)',", text):
-        return Finding(code, text, field=camera[1])
-    if not (named := re.match(r"episode (\d+) of", text)):
-        return Finding(code, text)
-    episode = int(named[1])
+    code = "metadata-mismatch" if warning.cause == "mismatch" else "irregular-source"
+    episode = warning.place.get("episode")
+    if episode is None:
+        return Finding(code, str(warning), field=warning.place.get("field"))
+    # A reader of one of several folders does not know what its split is called in the whole.
     splits = [span.split for span in dataset.spans if span.start <= episode < span.stop]
-    return Finding(code, text, splits[0] if len(splits) == 1 else None, episode, can_filter=False)
+    return Finding(code, str(warning), splits[0] if len(splits) == 1 else None, episode, can_filter=False)
 
 
 def look_at_videos(source: Episode, piece: Piece) -> None:
@@ -59,7 +55,7 @@ def stale_statistics(dataset: Dataset, measured: Mapping[str, Mapping[str, Momen
     """`measured` is by split and key. A file may describe one split or all of them, so it need only fit one."""
     for name in statistics_files(dataset):
         try:
-            entries = read_statistics(dataset.reader.locate(name).path, None)
+            entries = read_statistics(dataset.reader.locate(name), None)
         except RefoldError as error:
             yield Finding("stale-statistics", f"{name} cannot be compared with the data: {error.message}")
             continue

@@ -26,7 +26,7 @@ from refold.transforms.dimensions import (
     width_of,
 )
 from refold.transforms.gauges import Gauged
-from refold.transforms.ops import Compute, Note, Part, Undo
+from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import option
 from refold.transforms.scaling import Forward, Scaling, quantile_name
 from refold.transforms.statistics_files import Entry, entries_of, read_statistics, usual_names
@@ -110,8 +110,8 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
                 found.update(zip(map(quantile_name, fractions), pooled[field.key].quantiles(fractions), strict=True))
             found = {name: np.where(moments.n > 0, values, 0) for name, values in found.items()}
             state[field.key] = {"count": int(moments.n.max()), **{name: v.tolist() for name, v in found.items()}}
-            for warning in self.nearly_constant(field, found, treated[field.key]):
-                warn(warning)
+            for note in self.nearly_constant(field, found, treated[field.key]):
+                warn(note.text, cause=note.cause)
         return state
 
     def bind(self, schema: Schema) -> Iterable[Part]:
@@ -127,8 +127,8 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
             undo = Compute(field, [scaled], partial(run, backward, output=field), takes="arrays")
             bound = self.bound(field, scaled, found, forward, backward)
             yield Undo(undo, bound if field.shape else bound[..., 0])
-            for warning in () if self.needs_data else self.nearly_constant(field, found, treated):
-                yield Note(warning, about_storage=True)
+            if not self.needs_data:
+                yield from self.nearly_constant(field, found, treated)
 
     def entry(self, key: str) -> Entry:
         if not isinstance(self.statistics, Mapping):

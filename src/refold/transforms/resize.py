@@ -114,4 +114,5 @@ class Resize(Filling, Resampling):
     def notes(self, camera: Camera, warp: Warp | None) -> Iterable[Note]:
         if warp and not self.upscale and max(warp.a, warp.e) > 1:
             before = "x".join(map(str, warp.before))
-            yield Note(f"{camera.picture.key!r} is enlarged from {before}. `upscale: false` would not.", True)
+            text = f"{camera.picture.key!r} is enlarged from {before}. `upscale: false` would not."
+            yield Note(text, about_storage=True, cause="enlarged")

@@ -13,6 +13,7 @@ from refold.data.field import Field
 from refold.data.values import Array
 from refold.transforms.dimensions import rounding_error
 from refold.transforms.gauges import Limits
+from refold.transforms.ops import Note
 from refold.transforms.options import Options, option
 
 
@@ -100,7 +101,7 @@ class Scaling(Options):
         error += rounding_error(np.abs(coded) + 1, scaled) * backward.terms[1]
         return np.asarray(error.max(0) if "float" in field.dtype else np.floor(error.max(0)))
 
-    def nearly_constant(self, field: Field, found: Mapping[str, Array], treated: Array) -> Iterable[str]:
+    def nearly_constant(self, field: Field, found: Mapping[str, Array], treated: Array) -> Iterable[Note]:
         origin, span = self.span(found)
         span = span if self.method == "mean_std" else span / 2
         tiny = (span <= 1e-4 * np.maximum(np.abs(origin), np.clip(span.max(), 0.01, 1))) & treated
@@ -111,9 +112,11 @@ class Scaling(Options):
                 which = listing(f"{dim} ({names[dim]})" if dim in names else dim for dim in dims)
                 between = f" between {' and '.join(self.ends)}" * (self.method == "quantile")
                 effect = "has no scale of its own" if is_flat else "is scaled up until its noise looks like motion"
-                yield (
+                yield Note(
                     f"{field.key!r} is {'' if is_flat else 'nearly '}constant{between} in dimension {which}, which "
-                    f"{effect}. Check the recording, or leave it as it is with `skip: [{listing(dims, len(dims))}]`."
+                    f"{effect}. Check the recording, or leave it as it is with `skip: [{listing(dims, len(dims))}]`.",
+                    about_storage=True,
+                    cause="constant" if is_flat else None,
                 )
 
 

@@ -31,7 +31,7 @@ def usual_names(key: str) -> list[str]:
     return [key, key.replace("/", "."), *next((names for names in (_ACTIONS, _STATES) if key in names), ())]
 
 
-def read_statistics(path: PathLike, dataset: str | None) -> dict[str, Entry]:
+def read_statistics(path: PathLike | Location, dataset: str | None) -> dict[str, Entry]:
     """The entries of a file in any of the layouts. `dataset` chooses where it holds several sets."""
     file = Location.of(path)
     info = file.info()

@@ -198,7 +198,10 @@ class _Coder:
     def rows(self, texts: list[str]) -> list[list[int]]:
         rows = self.tokenizer.encode(texts, self.add_special)
         if self.warns_at_limit and self.limit and self.limit in map(len, rows):
-            warn(f"a text fills the tokenizer's {self.limit} tokens, and any more are cut. `max_length` settles it.")
+            warn(
+                f"a text fills the tokenizer's {self.limit} tokens, and any more are cut. `max_length` settles it.",
+                cause="truncated",
+            )
         return [(row + self.suffix)[: self.limit] for row in rows] if self.suffix else rows
 
     def spell(self, id: int) -> str:

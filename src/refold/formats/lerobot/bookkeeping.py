@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from refold.data.episode import Episode
-from refold.data.errors import DataError, listing
+from refold.data.errors import Cause, DataError, listing
 from refold.data.storage import FileInfo, Location
 from refold.formats.lerobot import layout
 from refold.formats.lerobot.arrow import parquet
@@ -18,20 +18,23 @@ from refold.formats.lerobot.metadata import EpisodeEntry
 _MISLEADS = "which misleads lerobot"
 
 
-def faults_of_tables(folder: Location, files: Mapping[str, FileInfo], entries: Sequence[EpisodeEntry]) -> Iterator[str]:
+def faults_of_tables(
+    folder: Location, files: Mapping[str, FileInfo], entries: Sequence[EpisodeEntry]
+) -> Iterator[tuple[str, Cause | None]]:
     """For v3.0."""
     if leftovers := sorted(set(data_files(files)) - {entry.data for entry in entries}):
-        yield f"{listing(leftovers, 3)} belongs to no episode, {_MISLEADS}"
+        yield f"{listing(leftovers, 3)} belongs to no episode, {_MISLEADS}", "mismatch"
     starts = accumulate((entry.length for entry in entries), initial=0)
     if wrong := [
         e.number for e, start in zip(entries, starts, strict=False) if e.line.get("dataset_from_index", start) != start
     ]:
-        yield f"`dataset_from_index` of episode {listing(wrong, 3)} is not the number of rows before it, {_MISLEADS}"
+        fault = f"`dataset_from_index` of episode {listing(wrong, 3)} is not the number of rows before it"
+        yield f"{fault}, {_MISLEADS}", "mismatch"
     if layout.TASKS_TABLE in files:
         with parquet(folder / layout.TASKS_TABLE) as file:
             indexed = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         if not any(isinstance(column, str) for column in indexed):
-            yield f"{layout.TASKS_TABLE} has no pandas index, so lerobot reads each task as its number"
+            yield f"{layout.TASKS_TABLE} has no pandas index, so lerobot reads each task as its number", None
 
 
 def faults_of_rows(episode: Episode, entry: EpisodeEntry) -> Iterator[str]:

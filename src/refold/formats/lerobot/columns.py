@@ -132,7 +132,8 @@ class EpisodeVideo:
                 track = self.open_track(self.span.file)
                 if track.size != self.field.size:
                     sizes = ("x".join(map(str, size or ())) for size in (track.size, self.field.size))
-                    raise DataError("the video is {}, and the camera's first is {}. Replace it.".format(*sizes))
+                    message = "the video is {}, and the camera's first is {}. Replace it.".format(*sizes)
+                    raise DataError(message, cause="mismatch")
                 frames = self._match(track)
             self._found = track, frames, int(track.sample_of[frames].max(initial=0))
         return self._found
@@ -163,11 +164,13 @@ class EpisodeVideo:
         if not found.all():
             raise DataError(
                 f"the video has {end - first} frames for the episode's {self.length} rows, "
-                f"and none for row {np.argmin(found)}. {RESTORE}"
+                f"and none for row {np.argmin(found)}. {RESTORE}",
+                cause="out of step",
             )
         warn(
             f"{self.place['file']} has more frames than rows: {end - first} for the {self.length} of episode "
-            f"{self.place['episode']}. They are matched by their time stamps, and the others are left out."
+            f"{self.place['episode']}. They are matched by their time stamps, and the others are left out.",
+            cause="out of step",
         )
         return frames
 
@@ -209,7 +212,8 @@ class VideoPicture(Lazy):
     def frame(self) -> av.VideoFrame:
         frame = self._decode()[self._number]
         if (frame.height, frame.width) != self.video.field.size:
-            raise DataError(f"the video's frame {self._number} has another size. {RESTORE}", **self.video.place)
+            message = f"the video's frame {self._number} has another size. {RESTORE}"
+            raise DataError(message, cause="mismatch", **self.video.place)
         return frame
 
     def compute(self) -> Array:

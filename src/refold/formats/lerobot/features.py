@@ -73,17 +73,23 @@ class Describer:
         self._written = written
         """What refold.json says was written here. It knows what JSON and bytes cannot tell."""
         self.corrections: list[str] = []
+        self.is_miscounted = False
+        """One of the corrections is of a size or a count."""
 
     def _compare(self, key: str, declared: str, found: str) -> None:
         if declared != found:
             self.corrections.append(f"{key!r} is {found}, not {declared}")
+
+    def _compare_size(self, key: str, declared: Shape, found: Shape) -> None:
+        self.is_miscounted |= declared[:2] != found[:2]
+        self._compare(key, describe_shape(declared[:2]), describe_shape(found[:2]))
 
     def video(self, key: str, feature: Json, track: Track | None) -> Field:
         details, declared = details_of(feature), _declared_picture(feature)
         stated = str(details.get("video.codec") or "")
         stated = {"libsvtav1": "av1", "libx264": "h264", "avc1": "h264", "libx265": "hevc"}.get(stated, stated)
         size, codec = (track.size, track.codec) if track else (declared[:2], stated or "av1")
-        self._compare(key, describe_shape(declared[:2]), describe_shape(size))
+        self._compare_size(key, declared, size)
         self._compare(key, stated or codec, codec)
         native = _native(key, feature)
         if _is_depth(feature) and ("video.depth_max" in details or declared[2:] == (1,)):
@@ -99,7 +105,7 @@ class Describer:
             dtype, encoding = written.dtype, written.encoding
         elif first and (found := _sniff(first)):
             dtype, shape, encoding = found
-            self._compare(key, describe_shape(declared[:2]), describe_shape(shape[:2]))
+            self._compare_size(key, declared, shape)
         check_pixel_limit((shape[0] or 1, shape[1] or 1))
         kind = "depth" if _is_depth(feature) else infer_kind(key, dtype, shape, stored_as_image=True)
         unit = details_of(feature).get("depth_unit") if kind == "depth" else None

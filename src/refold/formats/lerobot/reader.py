@@ -66,8 +66,8 @@ class LeRobotReader(Reader):
                 key: features.depth_codes(info["features"][key]) if schema[key].dtype == "uint16" else None
                 for key in (entries[0].videos if entries else ())
             }
-            for fault in bookkeeping.faults_of_tables(folder, self.files, entries) if self._is_v3 else ():
-                warn(f"in {self.name}, {fault}. A copy by `refold run` mends that.")
+            for fault, cause in bookkeeping.faults_of_tables(folder, self.files, entries) if self._is_v3 else ():
+                warn(f"in {self.name}, {fault}. A copy by `refold run` mends that.", cause=cause)
         with reading(folder / layout.MODALITY_FILE):
             self.schema = attach_rows(attach_cameras(features.as_annotations(schema, modality, self._tasks)))
         self.shards = locating.shards_of(self._splits, self.files)
@@ -97,7 +97,8 @@ class LeRobotReader(Reader):
                     if locating.locate_videos(self._info, entries, self.files, key):
                         fields.append(describe.video(key, feature, self._first_track(entries, key)))
                     else:
-                        warn(f"{self.name} declares the camera {key!r}, which has no files. It is left out.")
+                        message = f"{self.name} declares the camera {key!r}, which has no files. It is left out."
+                        warn(message, cause="mismatch", field=key)
                 elif key not in first:
                     describe.corrections.append(f"there is no column {key!r}")
                 elif feature and feature["dtype"] == "image":
@@ -111,8 +112,12 @@ class LeRobotReader(Reader):
         for name, found in (("episodes", len(entries)), ("frames", sum(entry.length for entry in entries))):
             if self._info.get(f"total_{name}", found) != found:
                 describe.corrections.append(f"there are {found} {name}, not {self._info[f'total_{name}']}")
+                describe.is_miscounted = True
         if describe.corrections:
-            warn(f"info.json of {self.name} is wrong, so its files are followed: {listing(describe.corrections, 6)}.")
+            warn(
+                f"info.json of {self.name} is wrong, so its files are followed: {listing(describe.corrections, 6)}.",
+                cause="mismatch" if describe.is_miscounted else None,
+            )
         self._has_task_column = layout.TASK in first
         return Schema([*fields, *self._of_episodes.values()], self._info["fps"])
 
@@ -191,7 +196,7 @@ class LeRobotReader(Reader):
         episode = self._open(split, index)
         with located(**episode.place):
             for fault in bookkeeping.faults_of_rows(episode, self._splits[split][index]):
-                warn(f"episode {index} of {self.name} {fault}.")
+                warn(f"episode {index} of {self.name} {fault}.", cause="mismatch", episode=index)
         self._checked.add((split, index))
         return episode
 
@@ -204,7 +209,8 @@ class LeRobotReader(Reader):
         with located(**place):
             file, span = self._find_rows(entry)
             if len(span) != entry.length:
-                warn(f"episode {index} of {self.name} has {len(span)} rows, not the {entry.length} that it declares.")
+                fault = f"has {len(span)} rows, not the {entry.length} that it declares"
+                warn(f"episode {index} of {self.name} {fault}.", cause="mismatch", episode=index)
             rows = np.arange(span.start, span.stop)
             columns: dict[str, Column] = {}
             for key, field in self.schema.items():

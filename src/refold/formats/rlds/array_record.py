@@ -22,11 +22,13 @@ class ArrayRecordShard:
             finally:
                 reader.close()
         except (RuntimeError, ValueError) as error:
-            raise DataError(f"the shard is truncated or damaged ({error}). {RESTORE}") from None
+            message = f"the shard is truncated or damaged ({error}). {RESTORE}"
+            raise DataError(message, cause="checksum" if "hash mismatch" in str(error) else None) from None
         if records is None:
             raise MetadataError(
                 f"the shard holds {found} episodes, but dataset_info.json gives it {self._count}. "
-                "Mend its `shardLengths`, or restore the shard."
+                "Mend its `shardLengths`, or restore the shard.",
+                cause="mismatch",
             )
         check_record_size(len(records[0]))
         return memoryview(records[0])

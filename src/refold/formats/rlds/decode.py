@@ -20,7 +20,9 @@ from refold.formats.rlds.example import BYTES, FLOATS, LIST_NAMES, Feature
 from refold.formats.rlds.layout import Leaf
 from refold.media.codecs import EncodedImage
 
-_MISMATCH = "The record does not match features.json."
+
+def _mismatch(found: str) -> DataError:
+    return DataError(f"{found}. The record does not match features.json.", cause="mismatch")
 
 
 class RecordColumn(Column):
@@ -43,17 +45,17 @@ class RecordColumn(Column):
             return None
         for suffix, kind in storage.suffixes.items():
             if suffix not in self.features:
-                raise DataError(f"the record lacks this field. {_MISMATCH}")
+                raise _mismatch("the record lacks this field")
             if self.features[suffix].kind not in (kind, None) and self.features[suffix].body:
                 found = LIST_NAMES[self.features[suffix].kind or kind]
-                raise DataError(f"it is stored as a {found} list, not as {LIST_NAMES[kind]}. {_MISMATCH}")
+                raise _mismatch(f"it is stored as a {found} list, not as {LIST_NAMES[kind]}")
         count = self._item_count
         for offsets in reversed(self._offsets):
             if count is not None and (offsets[-1] != count or (np.diff(offsets) < 0).any()):
-                raise DataError(f"its row lengths add up to {offsets[-1]}, but it has {count} rows. {_MISMATCH}")
+                raise _mismatch(f"its row lengths add up to {offsets[-1]}, but it has {count} rows")
             count = len(offsets) - 1
         if self.is_constant and count not in (1, None):
-            raise DataError(f"it has {count} values, but an episode has one. {_MISMATCH}")
+            raise _mismatch(f"it has {count} values, but an episode has one")
         return None if self.is_constant else count
 
     @cached_property
@@ -78,7 +80,7 @@ class RecordColumn(Column):
         else:
             count = len(self._packed) / 4 if kind == FLOATS else example.count_varints(self._packed)
         if count % self._width if self._width else count:
-            raise DataError(f"its {count:.0f} values do not make rows of {describe_shape(storage.shape)}. {_MISMATCH}")
+            raise _mismatch(f"its {count:.0f} values do not make rows of {describe_shape(storage.shape)}")
         return 1 if None in storage.shape else int(count // self._width) if self._width else None
 
     @cached_property
@@ -158,7 +160,7 @@ class RecordColumn(Column):
     def _shapes(self) -> Array:
         shapes = self._ints(self.storage.values_suffix("/shape"))
         if len(shapes) != len(self.blobs) * len(self.storage.shape) or (shapes < 0).any():
-            raise DataError(f"its stored shapes do not match its values. {_MISMATCH}")
+            raise _mismatch("its stored shapes do not match its values")
         return shapes.reshape(-1, len(self.storage.shape))
 
     def _tensor(self, row: int) -> Array:
@@ -171,7 +173,7 @@ class RecordColumn(Column):
                 data = _inflate(data, limits.RECORD_BYTES if None in shape else min(row_bytes, limits.RECORD_BYTES))
             found = tuple(len(data) // max(1, row_bytes) if side is None else side for side in shape)
             if math.prod(found) * np.dtype(dtype).itemsize != len(data) or not shape_fits(found, self.storage.shape):
-                raise DataError(f"its {len(data)} bytes are not {dtype} {describe_shape(shape)}. {_MISMATCH}")
+                raise _mismatch(f"its {len(data)} bytes are not {dtype} {describe_shape(shape)}")
             return np.frombuffer(data, dtype).reshape(found)
 
 
@@ -182,7 +184,7 @@ def _inflate(data: bytes | memoryview, most: int) -> bytes:
     except zlib.error as error:
         raise DataError(f"its zlib data is corrupt ({error}).") from None
     if len(inflated) > most:
-        raise DataError(f"its zlib data inflates past the {most} bytes of its declared shape. {_MISMATCH}")
+        raise _mismatch(f"its zlib data inflates past the {most} bytes of its declared shape")
     if not inflater.eof:
         raise DataError("its zlib data is cut short.")
     return inflated

@@ -181,5 +181,9 @@ def _length(columns: Mapping[str, RecordColumn]) -> int:
     length = Counter(counts.values()).most_common(1)[0][0] if counts else 0
     for key, count in counts.items():
         if count != length:
-            raise DataError(f"it has {count} frames where other fields have {length}. Mend the episode.", field=key)
+            raise DataError(
+                f"it has {count} frames where other fields have {length}. Mend the episode.",
+                cause="mismatch",
+                field=key,
+            )
     return length

@@ -65,7 +65,8 @@ class TFRecordShard:
             if index == self._count - 1 and stop < self._size:
                 raise MetadataError(
                     f"the shard goes on past the {self._count} episodes that dataset_info.json gives it. "
-                    "Mend its `shardLengths`, or restore the shard."
+                    "Mend its `shardLengths`, or restore the shard.",
+                    cause="mismatch",
                 )
             file.seek(start + _HEADER.size)
             # numpy asks for huge pages, which makes a fresh buffer of this size several times cheaper to fill.
@@ -73,7 +74,7 @@ class TFRecordShard:
             record = record[: file.readinto(record)].toreadonly()  # type: ignore[attr-defined]
         payload = record[: -_FOOTER.size]
         if _FOOTER.pack(masked_crc([payload])) != record[-_FOOTER.size :]:
-            raise DataError(f"the record's checksum is wrong, so its bytes are damaged. {RESTORE}")
+            raise DataError(f"the record's checksum is wrong, so its bytes are damaged. {RESTORE}", cause="checksum")
         return payload
 
     def payload_offset(self, index: int) -> int | None:
@@ -87,8 +88,10 @@ class TFRecordShard:
         if len(header) == _HEADER.size:
             size, crc = _HEADER.unpack(header)
             if crc != masked_crc([header[:8]]):
-                cause = "it is a Git LFS pointer" if header.startswith(b"version http") else "it is damaged"
-                raise DataError(f"the length checksum at byte {start} of the shard is wrong: {cause}. {RESTORE}")
+                reason = "it is a Git LFS pointer" if header.startswith(b"version http") else "it is damaged"
+                raise DataError(
+                    f"the length checksum at byte {start} of the shard is wrong: {reason}. {RESTORE}", cause="checksum"
+                )
             check_record_size(size)
             if start + FRAMING_BYTES + size <= self._size:
                 return int(start + FRAMING_BYTES + size)

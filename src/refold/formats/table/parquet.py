@@ -67,5 +67,6 @@ class ParquetFile(TableFile):
                 raise self._damaged(error) from None
 
     def _damaged(self, error: Exception) -> MetadataError:
-        cause = str(error).strip().rstrip(".")
-        return MetadataError(f"it is damaged, or is not Parquet ({cause}). Copy or save it again.", file=self.file)
+        reason = str(error).strip().rstrip(".")
+        message = f"it is damaged, or is not Parquet ({reason}). Copy or save it again."
+        return MetadataError(message, cause="checksum" if "checksum" in reason else None, file=self.file)

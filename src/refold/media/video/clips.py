@@ -12,10 +12,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from refold.data.column import as_slice
-from refold.data.errors import DataError, located
+from refold.data.errors import located
 from refold.data.values import Array, Frames
 from refold.media.video.packets import is_well_formed, starts_afresh
-from refold.media.video.track import RESTORE, Track, box
+from refold.media.video.track import Track, bad_video, box
 
 _READ_BYTES = 4 << 20
 _MATRIX = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
@@ -43,9 +43,9 @@ class Clip(NamedTuple):
             data = self.track.read(int(offsets[start]), length)
             with located(**self.place):
                 if len(data) < length:
-                    raise DataError(f"the video is cut short. {RESTORE}")
+                    raise bad_video("cut short")
                 if not is_well_formed(self.track, data, sizes[start:stop]):
-                    raise DataError(f"the video is corrupt: some of its packets are not {self.track.codec}. {RESTORE}")
+                    raise bad_video(f"corrupt: some of its packets are not {self.track.codec}")
             yield data
 
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import av
 
-from refold.data.errors import DataError
-from refold.media.video.track import RESTORE, Track
+from refold.media.video.track import Track, bad_video
 
 _READ_BYTES = 4 << 20
 _DECODERS_PER_THREAD = 6
@@ -37,7 +36,7 @@ class Decoders:
         try:
             decoded = decoder.decode(track, frames, last_sample)
         except av.FFmpegError as error:
-            raise DataError(f"the video is corrupt ({error.strerror}). {RESTORE}") from None
+            raise bad_video(f"corrupt ({error.strerror})") from None
         finally:
             with self._lock:
                 self._busy -= 1
@@ -95,7 +94,7 @@ class _Decoder:
             is_run = frames[-1] - frame < 4 * (len(frames) - position)
             while frame not in self._ready:
                 if self._is_drained or self._ready:
-                    raise DataError(f"the video is corrupt: its frame {frame} cannot be decoded. {RESTORE}")
+                    raise bad_video(f"corrupt: its frame {frame} cannot be decoded")
                 self._step(track, last_sample, read_until if is_run else int(track.sample_of[frame]))
             decoded.append(self._ready[frame])
         self._buffer = memoryview(b"")
@@ -127,7 +126,7 @@ class _Decoder:
         for frame in self._context.decode(packet):
             number = -1 if frame.pts is None else int(track.frame_of[frame.pts])
             if frame.is_corrupt:  # Even one that was not asked for, since later frames are built on it.
-                raise DataError(f"the video is corrupt: its frame {number} is damaged. {RESTORE}")
+                raise bad_video(f"corrupt: its frame {number} is damaged")
             if number >= self.shown:
                 self._ready[number] = frame
 
@@ -139,5 +138,5 @@ class _Decoder:
             self._buffer = memoryview(track.read(offset, max(size, min(wanted, _READ_BYTES))))
             self._buffer_start = offset
             if len(self._buffer) < size:
-                raise DataError(f"the video is cut short. {RESTORE}")
+                raise bad_video("cut short")
         return self._buffer[offset - self._buffer_start :][:size]

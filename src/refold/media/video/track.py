@@ -26,6 +26,10 @@ _CODECS = {b"avcC": "h264", b"hvcC": "hevc", b"av1C": "av1"}
 _ENTRY_HEADER = 86
 
 
+def bad_video(state: str) -> DataError:
+    return DataError(f"the video is {state}. {RESTORE}", cause="undecodable")
+
+
 class Samples(NamedTuple):
     """The packets of a track, in the order in which they are decoded."""
 
@@ -94,7 +98,7 @@ def read_track(file: BinaryIO, read: Callable[[int, int], bytes]) -> Track:
     except DataError:
         raise
     except (struct.error, KeyError, IndexError, ValueError, StopIteration, av.FFmpegError):
-        raise DataError(f"the video is corrupt: its index cannot be read. {RESTORE}") from None
+        raise bad_video("corrupt: its index cannot be read") from None
     check_pixel_limit(track.size)
     return track
 
@@ -142,7 +146,7 @@ def _find_movie(file: BinaryIO, file_size: int) -> memoryview:
             file.seek(position + header)
             return memoryview(file.read(size - header))
         position += max(size, header)
-    raise DataError(f"the video is corrupt or cut short, or is no MP4 file: it has no index. {RESTORE}")
+    raise bad_video("corrupt or cut short, or is no MP4 file: it has no index")
 
 
 def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
