@@ -8,8 +8,9 @@ from PIL import Image
 
 from refold import DataError, Field
 from refold.media import resample as resampling
-from refold.media.codecs import decode_image, encode_image
+from refold.media.codecs import EncodedImage, decode_image, encode_image, encode_images
 from refold.media.resample import Box, Filter, resample
+from refold.media.warp import Fill, Warp, resolve_as_rgbx, warp_picture
 from tests.support import psnr
 
 PILLOW = {"lanczos3": Image.LANCZOS, "bicubic": Image.BICUBIC, "bilinear": Image.BILINEAR}
@@ -59,6 +60,39 @@ def test_a_nan_spreads_no_further_than_the_filter_reaches():
     row = np.ones((1, 16, 1))
     row[0, 8] = np.nan
     assert np.isnan(resample(row, Box(0, 0, 16, 1), (1, 16), Filter("bilinear"))).sum() == 1
+
+
+def awaiting(stored, before, warp, how):
+    field = Field("x", "image", "uint8", (*before, 3), "jpeg")
+    return [warp_picture(EncodedImage(data, field, t), warp, how, Fill(), fuse=True) for t, data in enumerate(stored)]
+
+
+@given(
+    st.tuples(SIDES, SIDES),
+    st.tuples(SIDES, SIDES),
+    st.sampled_from([*PILLOW, "area", "nearest"]),
+    st.booleans(),
+    st.sampled_from([(0, 0, 1, 1), (0.25, 0, 1, 1), (0, 0.5, 1, 1), (0.1, 0.3, 0.8, 0.7), (1, 0, 0, 1)]),
+    st.sampled_from(["RGB", "L"]),
+)
+def test_jpegs_resampled_together_are_stored_as_each_alone(before, after, interpolation, antialias, shares, mode):
+    saturated = np.random.default_rng(0).integers(0, 2, (3, *before, 3), np.uint8) * 255
+    stored = [saved(Image.fromarray(pixels).convert(mode), "JPEG") for pixels in saturated]
+    warp = Warp.placing(before, after, Box(*(np.array(shares) * (before[::-1] * 2)).tolist()))
+    arguments = (stored, before, warp, Filter(interpolation, antialias))
+    field = Field("x", "image", "uint8", (*after, 3), "jpeg")
+    assert encode_images(awaiting(*arguments), field) == [encode_image(one, field) for one in awaiting(*arguments)]
+
+
+@pytest.mark.skipif(not resampling.can_resample_rgbx(Filter()), reason="needs cykooz.resizer and a Pillow that it fits")
+def test_jpegs_go_together_unless_one_is_something_else():
+    jpeg, png = (saved(Image.fromarray(texture(20, 30)), name) for name in ("JPEG", "PNG"))
+    arguments = ((20, 30), Warp.placing((20, 30), (8, 9)), Filter())
+    assert resolve_as_rgbx(awaiting([jpeg, jpeg], *arguments)).shape == (2, 8, 9, 4)
+    assert resolve_as_rgbx(awaiting([jpeg, png], *arguments)) is None
+    assert resolve_as_rgbx([*awaiting([jpeg], *arguments), None]) is None
+    with pytest.raises(DataError, match="field 'x', frame 1: the JPEG image is corrupt"):
+        resolve_as_rgbx(awaiting([jpeg, jpeg[:-200]], *arguments))
 
 
 def saved(image, file_format):

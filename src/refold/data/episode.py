@@ -14,8 +14,8 @@ from refold.data.errors import DataError, located
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, unbox
 
-# Small enough to stay in a core's cache from decoding to encoding, large enough to hide Python's overhead.
-_CHUNK_BYTES = 4 << 20
+# Small enough for the last-level cache, large enough to hide what a call costs, in Python and in the resampler.
+_CHUNK_BYTES = 16 << 20
 _SMALL_BYTES = 8 << 10
 
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,10 @@ class Lazy(ABC):
         if self._array is None:
             self._array = self.compute()
         return self._array
+
+    def rgbx_source(self) -> Callable[[], Array] | None:
+        """What decodes it straight to RGB bytes with a spare fourth, if it is a picture that can be, and is not yet."""
+        return None
 
 
 def resolve(element: Any) -> Any:

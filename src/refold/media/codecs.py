@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +14,18 @@ from refold.data import limits
 from refold.data.errors import DataError, located
 from refold.data.field import Field, Size, describe_shape, shape_fits
 from refold.data.values import Array, Lazy, resolve
+from refold.media.warp import resolve_as_rgbx
 
 Bytes = bytes | memoryview
 
 IMAGE_FORMATS = ("jpeg", "png")
 DEFAULT_JPEG_QUALITY = 95
 _JPEG_LONGEST_SIDE = 65500
+_JPEG_MODES: dict[int, dict[str, Any]] = {
+    1: {},
+    3: {"subsampling": "420"},
+    4: {"subsampling": "420", "colorspace": "RGBA", "outcolorspace": "YCBCR"},  # The fourth byte is ignored.
+}
 _SIGNATURES = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png"}
 _OTHER_FORMATS = ("BMP", "GIF", "TIFF", "WEBP")
 
@@ -77,6 +84,15 @@ class EncodedImage(Lazy):
         with self._place:
             return decode_image(self.data, self.field)
 
+    def rgbx_source(self) -> Callable[[], Array] | None:
+        is_colour = self.field.dtype == "uint8" and self.field.shape[2:] == (3,)
+        return self._rgbx if self._array is None and is_colour and sniff_format(self.data) == "jpeg" else None
+
+    def _rgbx(self) -> Array:
+        with self._place:
+            _checked_size(self.data, self.field)
+            return _decode_jpeg(self.data, "RGBX")
+
 
 def image_size(data: Bytes) -> Size:
     """Height and width, from the header alone."""
@@ -96,8 +112,7 @@ def image_size(data: Bytes) -> Size:
     return height, width
 
 
-def decode_image(data: Bytes, field: Field) -> Array:
-    """Decode to the field's dtype and channels. JPEG pixels equal TensorFlow's."""
+def _checked_size(data: Bytes, field: Field) -> Size:
     size = image_size(data)
     if not shape_fits(size, field.shape[:2]):
         raise DataError(
@@ -105,24 +120,40 @@ def decode_image(data: Bytes, field: Field) -> Array:
             "Mend the image or the schema.",
             cause="mismatch",
         )
-    image_format = sniff_format(data)
-    try:
-        if image_format == "jpeg":
-            import simplejpeg
+    return size
 
-            colours = {1: "GRAY", 4: "RGBA"}.get(field.channels or 3, "RGB")
-            pixels = simplejpeg.decode_jpeg(data, colours, fastdct=True, fastupsample=False)
-        elif image_format == "png":
-            import imagecodecs
 
-            pixels = imagecodecs.png_decode(bytes(data))
-        else:
-            image = _open_other(data)
-            pixels = np.asarray(image.convert("RGB") if image.mode in ("P", "CMYK", "1") else image)
-    except Exception as error:
-        raise _corrupt(image_format, error) from None
+def decode_image(data: Bytes, field: Field) -> Array:
+    """Decode to the field's dtype and channels. JPEG pixels equal TensorFlow's."""
+    size, image_format = _checked_size(data, field), sniff_format(data)
+    if image_format == "jpeg":
+        pixels = _decode_jpeg(data, {1: "GRAY", 4: "RGBA"}.get(field.channels or 3, "RGB"))
+    else:
+        pixels = _decode_other(data, image_format)
     pixels = _as_declared(pixels.reshape(*size, -1), field)
     return pixels[..., 0] if len(field.shape) == 2 else pixels
+
+
+def _decode_jpeg(data: Bytes, colours: str) -> Array:
+    import simplejpeg
+
+    try:
+        pixels: Array = simplejpeg.decode_jpeg(data, colours, fastdct=True, fastupsample=False)
+    except Exception as error:
+        raise _corrupt("jpeg", error) from None
+    return pixels
+
+
+def _decode_other(data: Bytes, image_format: str | None) -> Array:
+    try:
+        if image_format == "png":
+            import imagecodecs
+
+            return imagecodecs.png_decode(bytes(data))
+        image = _open_other(data)
+        return np.asarray(image.convert("RGB") if image.mode in ("P", "CMYK", "1") else image)
+    except Exception as error:
+        raise _corrupt(image_format, error) from None
 
 
 def _as_declared(pixels: Array, field: Field) -> Array:
@@ -147,6 +178,14 @@ def _as_declared(pixels: Array, field: Field) -> Array:
     )
 
 
+def encode_images(elements: Sequence[Any] | Array, field: Field) -> list[Bytes]:
+    """The bytes that `encode_image` gives for each, and sooner where all await the same resampling."""
+    together = resolve_as_rgbx(elements) if field.encoding == "jpeg" else None
+    if together is None:
+        return [encode_image(element, field) for element in elements]
+    return [_encode_jpeg(pixels, field) for pixels in together]
+
+
 def encode_image(element: Any, field: Field) -> Bytes:
     """The bytes to store for one element. An absent one gives none, and an unchanged one its own."""
     if element is None:
@@ -157,16 +196,23 @@ def encode_image(element: Any, field: Field) -> Bytes:
             return element.data
     pixels = resolve(element)
     pixels = pixels.ravel().reshape(*pixels.shape[:2], -1)  # The codecs want plain strides, even on an axis of one.
+    if field.encoding == "jpeg":
+        return _encode_jpeg(pixels, field)
     import imagecodecs
 
-    if field.encoding == "jpeg":
-        # Byte for byte what TFDS writes. simplejpeg would use the fast DCT below quality 96, even if told not to.
-        subsampling = None if pixels.shape[2] == 1 else "420"
-        return bytes(imagecodecs.jpeg8_encode(pixels, field.quality or DEFAULT_JPEG_QUALITY, subsampling=subsampling))
     if pixels.dtype == np.float32:
         pixels = pixels.view(np.uint8)  # TFDS's convention: the float's four bytes are RGBA.
     # On camera frames, run-length deflate is several times faster than the default and no larger.
     return bytes(imagecodecs.png_encode(pixels, level=1, strategy=imagecodecs.PNG.STRATEGY.RLE))
+
+
+def _encode_jpeg(pixels: Array, field: Field) -> bytes:
+    """Byte for byte what TFDS writes. simplejpeg would use the fast DCT below quality 96, even if told not to."""
+    import imagecodecs
+
+    return bytes(
+        imagecodecs.jpeg8_encode(pixels, field.quality or DEFAULT_JPEG_QUALITY, **_JPEG_MODES[pixels.shape[2]])
+    )
 
 
 def _open_other(data: Bytes) -> Any:

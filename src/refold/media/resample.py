@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -88,18 +88,58 @@ def _simd_backend() -> Callable[[Array, Box, Size, Filter], Array | None]:
 _per_thread = threading.local()
 
 
+def _resizer() -> Any:
+    """It owns its scratch buffer, so each thread keeps one."""
+    if not hasattr(_per_thread, "resizer"):
+        import cykooz_resizer as cykooz
+
+        _per_thread.resizer = cykooz.Resizer()
+    return _per_thread.resizer
+
+
 def resample_with_cykooz(image: Array, box: Box, size: Size, how: Filter) -> Array:
     import cykooz_resizer as cykooz
 
-    # A resizer owns its scratch buffer, so each thread keeps one.
-    if not hasattr(_per_thread, "resizer"):
-        _per_thread.resizer = cykooz.Resizer()
     height, width, channels = image.shape
     pixel = cykooz.PixelType[("U8" if image.dtype == np.uint8 else "F32") + (f"x{channels}" * (channels > 1))]
     source = cykooz.ImageData(width, height, pixel, image.tobytes())
     target = cykooz.ImageData(size[1], size[0], pixel)
-    _per_thread.resizer.resize(source, target, _cykooz_options(box, how))
+    _resizer().resize(source, target, _cykooz_options(box, how))
     return np.frombuffer(target.get_buffer(), image.dtype).reshape(*size, channels)
+
+
+@functools.cache
+def can_resample_rgbx(how: Filter) -> bool:
+    from PIL import __version__ as pillow
+
+    is_plain = how.interpolation in _KERNELS and not how.truncate and not how.precise
+    # cykooz reads Pillow's C structures, so only releases whose layout is known to fit will do.
+    return is_plain and _simd_backend() is resample_with_cykooz and 11 <= int(pillow.split(".")[0]) <= 13
+
+
+def resample_rgbx(sources: Sequence[Callable[[], Array]], before: Size, box: Box, size: Size, how: Filter) -> Array:
+    """What `resample` makes of each source's (H, W, 4) bytes, in one array.
+
+    Such pixels reach the library without a copy. It works its weights out anew in every call, a third of its time,
+    so the pictures take the pass down one by one, while each is in the cache, and the pass across as one tall picture.
+    """
+    height, width = size[0], before[1]
+    halfway = np.empty((len(sources), height, width, 4), np.uint8)
+    down = _cykooz_options(Box(0, box.top, width, box.bottom), how)
+    for source, target in zip(sources, halfway, strict=True):
+        _resizer().resize_pil(_shared(source()), _shared(target), down)
+    result = np.empty((len(sources), *size, 4), np.uint8)
+    across = _cykooz_options(Box(box.left, 0, box.right, len(sources) * height), how)
+    _resizer().resize_pil(_shared(halfway), _shared(result), across)
+    return result
+
+
+def _shared(pixels: Array) -> Any:
+    """A Pillow image on the array's own memory. In CMYK, no channel is taken for alpha."""
+    from PIL import Image
+
+    width = pixels.shape[-2]
+    return Image.frombuffer("CMYK", (width, pixels.size // (4 * width)), pixels, "raw", "CMYK", 0, 1)
 
 
 @functools.lru_cache(maxsize=64)

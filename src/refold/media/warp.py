@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from refold.data.field import Size
 from refold.data.values import Array, Lazy, resolve
-from refold.media.resample import Box, Filter, resample, to_dtype
+from refold.media.resample import Box, Filter, can_resample_rgbx, resample, resample_rgbx, to_dtype
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
 _NUMPY_PAD_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -191,6 +192,26 @@ class _Pending(Lazy):
             moved = resample(np.atleast_3d(source), box, warp.after, self.how).reshape(self.shape)
         result: Array = moved[:: 1 if warp.e > 0 else -1, :: 1 if warp.a > 0 else -1]
         return result
+
+
+def resolve_as_rgbx(pictures: Sequence[Any] | Array) -> Array | None:
+    """Undecoded colour pictures that await one and the same resampling, as (N, H, W, 4). None for any others.
+
+    The colours are those that `resolve` gives. The fourth byte means nothing.
+    """
+    first = pictures[0] if len(pictures) else None
+    if not isinstance(first, _Pending) or not can_resample_rgbx(first.how):
+        return None
+    warp, sources = first.warp, []
+    if warp.a <= 0 or warp.e <= 0 or warp.only_moves_pixels:
+        return None
+    for picture in pictures:
+        alike = isinstance(picture, _Pending) and picture.warp is warp and picture.how == first.how
+        source = picture.source.rgbx_source() if alike and isinstance(picture.source, Lazy) else None
+        if source is None:
+            return None
+        sources.append(source)
+    return resample_rgbx(sources, warp.before, warp.inverse.reach, warp.after, first.how)
 
 
 def _pad(picture: Array, margins: tuple[int, int, int, int], fill: Fill) -> Array:

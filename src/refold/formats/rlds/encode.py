@@ -13,7 +13,7 @@ from refold.data.field import Field, describe_shape, shape_fits
 from refold.data.values import Array, is_boxed, resolve
 from refold.formats.rlds.example import FLOATS, Feature, encode_varints, make_feature
 from refold.formats.rlds.layout import Leaf, Storage
-from refold.media.codecs import Bytes, encode_image
+from refold.media.codecs import Bytes, encode_images
 
 Pieces = dict[str, list[Bytes]]
 """By suffix: strings, or runs of packed numbers. Those of consecutive frames simply follow each other."""
@@ -52,7 +52,7 @@ def _present(element: Any) -> Any:
 
 def _encode_items(items: Sequence[Any] | Array, field: Field, storage: Storage) -> Pieces:
     if storage.form == "image":
-        return {"": [encode_image(item, field) for item in items]}
+        return {"": encode_images(items, field)}
     if storage.dtype == "string":
         texts = (text for item in items for text in np.asarray(_present(item), object).flat)
         return {"": [str(text).encode(errors="surrogateescape") for text in texts]}
