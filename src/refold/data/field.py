@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +63,8 @@ class Field:
     window: tuple[int, ...] = ()
     """The time axes that windows have put before the element's own."""
     ahead: tuple[int, ...] = ()
-    """For the first time axes, how many steps follow the present frame: -1 if it ends before. The rest end on it."""
+    """For each time axis, how many of its steps follow the present frame, or -1 if it ends before that frame.
+    An axis that is not listed ends on the present frame."""
     fill: int = 0
     """What pads this field to the longest in a batch."""
     fill_side: Literal["left", "right"] = "right"
@@ -100,6 +102,11 @@ class Field:
         return None in self.shape
 
     @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        """The shape as plain integers, with 0 for a side that varies."""
+        return tuple(side or 0 for side in self.shape)
+
+    @property
     def size(self) -> Size | None:
         """A picture's height and width, unless they vary."""
         height, width = self.shape[-2:] if self.channels_first else self.shape[:2]
@@ -121,9 +128,9 @@ class Field:
         return item_bytes * math.prod(unknown_side if side is None else side for side in self.window + self.shape)
 
     def class_names(self, numbers: Iterable[Any]) -> list[str]:
-        names = dict(enumerate(self.names or ()))
+        names: dict[int | None, str] = dict(enumerate(self.names or ()))
         try:
-            return [names[number if number is None else int(number)] for number in numbers]  # type: ignore[index]
+            return [names[None if number is None else int(number)] for number in numbers]
         except KeyError as error:
             raise DataError(f"{error} is not one of its {len(names)} classes.", field=self.key) from None
 
@@ -151,6 +158,11 @@ def describe_shape(shape: Shape) -> str:
 
 def shape_fits(found: Shape, declared: Shape) -> bool:
     return len(found) == len(declared) and all(d is None or d == f for f, d in zip(found, declared, strict=True))
+
+
+def last_name(key: str) -> str:
+    """`image` for both `observation/image` and `observation.image`."""
+    return re.split(r"[/.]", key)[-1]
 
 
 def mask_key(key: str) -> str:

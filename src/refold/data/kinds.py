@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from refold.data.field import EPISODE_PREFIX, Field, Kind, Shape
+from refold.data.field import EPISODE_PREFIX, Field, Kind, Shape, last_name
 from refold.data.schema import Schema
 
 INTRINSICS_SHAPES = ((3, 3), (3, 4))
@@ -26,18 +26,14 @@ def _words(key: str) -> list[str]:
     return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower())
 
 
-def _last_name(key: str) -> str:
-    return re.split(r"[/.]", key)[-1]
-
-
 def infer_kind(key: str, dtype: str, shape: Shape, *, stored_as_image: bool = False) -> Kind:
     """The kind that a field's stored class, dtype, shape and name point to."""
     if dtype == "string":
         return "text"
     words = set(_words(key))
     has_colours = dtype == "uint8" and len(shape) == 3 and shape[2] in (3, 4)
-    named_colour = bool(_COLOUR_WORDS & set(_words(_last_name(key))))
-    named_depth = "depth" in _last_name(key).lower() or ("depth" in key.lower() and not named_colour)
+    named_colour = bool(_COLOUR_WORDS & set(_words(last_name(key))))
+    named_depth = "depth" in last_name(key).lower() or ("depth" in key.lower() and not named_colour)
     if stored_as_image:
         if named_depth or ("depth" in key.lower() and not has_colours):
             return "depth"
@@ -48,9 +44,9 @@ def infer_kind(key: str, dtype: str, shape: Shape, *, stored_as_image: bool = Fa
         # Also in a shape that cannot follow a camera, so that a plan stops rather than leave it stale.
         holds_a_focal_length = shape[-1:] in ((3,), (4,), (9,), (12,), (16,)) and not words & {"dist", "distortion"}
         return "intrinsics" if holds_a_focal_length and shape != (3,) else "array"
-    if _last_name(key) == "K" or key.endswith(("_K", "camera_matrix")):
+    if last_name(key) == "K" or key.endswith(("_K", "camera_matrix")):
         return "intrinsics" if shape[-2:] in INTRINSICS_SHAPES else "array"
-    if re.fullmatch(r"(.*_)?boxes(_?2d)?", _last_name(key)) and shape[-1:] in ((4,), (5,)) and len(shape) <= 2:
+    if re.fullmatch(r"(.*_)?boxes(_?2d)?", last_name(key)) and shape[-1:] in ((4,), (5,)) and len(shape) <= 2:
         return "boxes"
     if len(shape) not in (2, 3) or words & _NOT_A_PICTURE_WORDS:
         return "array"
@@ -105,7 +101,7 @@ def attach_rows(schema: Schema) -> Schema:
     """Tie labels, scores and the like to the only boxes beside them, where their lengths agree."""
     attached = []
     for field in schema.values():
-        if field.rows is None and field.shape and _ROW_WORDS & set(_words(_last_name(field.key))):
+        if field.rows is None and field.shape and _ROW_WORDS & set(_words(last_name(field.key))):
             beside = [
                 boxes.key
                 for boxes in schema.values()

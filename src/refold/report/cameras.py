@@ -19,6 +19,7 @@ from refold.report.pieces import Piece
 Effort = Literal["headers", "sample", "all"]
 _SAMPLED_FRAMES = 4
 _GRID = 32
+_JPEG_END, _PNG_END = b"\xff\xd9", b"\x60\x82"
 _BLACK, _FLAT, _VIDEO_NOISE = 8, 4, 3
 """In levels of 255. Lossy codecs do not give a flat or repeated picture back exactly."""
 
@@ -27,6 +28,7 @@ class Glance(NamedTuple):
     """What is kept of a decoded picture."""
 
     blank: str | None
+    """Its one colour in words, if it shows nothing else."""
     likeness: Array
     """Equal for equal pictures, and for video nearly so."""
 
@@ -53,8 +55,7 @@ def _look_at_camera(episode: Episode, field: Field, piece: Piece, effort: Effort
     length = 1 if field.per_episode and not piece.is_table else len(episode)
     piece.pictures += length
     marks, suspects, absent = _skim(episode, field, length) if field.encoding in IMAGE_FORMATS else ({}, [], [])
-    spread = np.linspace(0, length - 1, min(length, _SAMPLED_FRAMES) * (effort == "sample")).round().tolist()
-    chosen = np.arange(length) if effort == "all" else np.unique(np.array([*spread, *suspects], np.int64))
+    chosen = _frames_to_decode(length, effort, suspects)
     glances = _glance_at(episode, field, chosen, piece, absent)
     if absent:
         extent = f" in {len(set(absent)):,} of {length:,} frames" if length > 1 and not piece.is_table else ""
@@ -67,28 +68,38 @@ def _look_at_camera(episode: Episode, field: Field, piece: Piece, effort: Effort
         piece.content.update(repr(piece.span).encode())  # Nothing is known of it, so it equals no other.
     if field.kind == "mask":
         return
-    blank = [frame for frame, glance in glances.items() if glance.blank]
-    if blank:
-        look = glances[blank[0]].blank or ""
-        # Equal bytes are an equal picture, which tells of the frames that were not decoded.
-        twins = {marks[frame] for frame in blank if frame in marks}
-        blank = sorted({*blank, *(frame for frame, mark in marks.items() if mark in twins)})
-        known = len({*glances, *blank}) if len(blank) < length and not marks else length
-        extent = f"{len(blank):,} of {known:,} {'frames' if known == length else 'sampled frames'} are"
-        extent = (
-            "The picture is"
-            if length == 1 or piece.is_table
-            else f"All {length:,} frames are"
-            if len(blank) == length
-            else extent
-        )
-        piece.found("black-camera" if look == "black" else "constant-camera", field, f"{extent} {look}.", blank)
+    if any(glance.blank for glance in glances.values()):
+        _report_blank(field, piece, length, marks, glances)
     elif not piece.is_table and "goal" not in field.key.lower():
         _look_for_freeze(episode, field, piece, marks, glances)
 
 
+def _frames_to_decode(length: int, effort: Effort, suspects: list[int]) -> Frames:
+    if effort == "all":
+        return np.arange(length)
+    count = min(length, _SAMPLED_FRAMES) if effort == "sample" else 0
+    return np.unique(np.array([*np.linspace(0, length - 1, count).round(), *suspects], np.int64))
+
+
+def _report_blank(field: Field, piece: Piece, length: int, marks: dict[int, int], glances: dict[int, Glance]) -> None:
+    blank = [frame for frame, glance in glances.items() if glance.blank]
+    look = glances[blank[0]].blank
+    # Equal bytes are an equal picture, which tells of the frames that were not decoded.
+    twins = {marks[frame] for frame in blank if frame in marks}
+    blank = sorted({*blank, *(frame for frame, mark in marks.items() if mark in twins)})
+    if length == 1 or piece.is_table:
+        extent = "The picture is"
+    elif len(blank) == length:
+        extent = f"All {length:,} frames are"
+    elif marks or len(glances) == length:
+        extent = f"{len(blank):,} of {length:,} frames are"
+    else:
+        extent = f"{len(blank):,} of {len(glances):,} sampled frames are"
+    piece.found("black-camera" if look == "black" else "constant-camera", field, f"{extent} {look}.", blank)
+
+
 def _skim(episode: Episode, field: Field, length: int) -> tuple[dict[int, int], list[int], list[int]]:
-    """What the stored bytes of every frame tell: a mark that is equal for equal frames, and which to decode."""
+    """Without decoding: a checksum of each frame's bytes, the frames that are worth decoding, and the absent ones."""
     suspects: list[int] = []
     marks, sizes, absent = {}, {}, []
     for frame, cell in _cells(episode, field, np.arange(length)):
@@ -108,31 +119,32 @@ def _skim(episode: Episode, field: Field, length: int) -> tuple[dict[int, int], 
 
 def _seems_whole(data: memoryview, field: Field) -> bool:
     try:
-        return shape_fits(image_size(data), field.shape[:2]) and bytes(data[-2:]) in (b"\xff\xd9", b"\x60\x82")
+        return shape_fits(image_size(data), field.shape[:2]) and bytes(data[-2:]) in (_JPEG_END, _PNG_END)
     except ValueError:
         return False
 
 
 def _glance_at(episode: Episode, field: Field, frames: Frames, piece: Piece, absent: list[int]) -> dict[int, Glance]:
     glances: dict[int, Glance] = {}
-    earlier, bad, holed = len(piece.findings), 0, []
+    earlier, tried, sound, holed = len(piece.findings), 0, 0, []
     for frame, cell in _cells(episode, field, frames):
         if cell is None:
             absent.append(frame)
             continue
         piece.decoded += 1
-        bad += 1
+        tried += 1
         with piece.guard(field=field.key, frame=int(piece.origins[frame])):
             pixels = np.asarray(resolve(cell))
-            bad -= 1
+            sound += 1
             if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
                 holed.append(frame)
                 pixels = np.nan_to_num(pixels, posinf=0, neginf=0)
             if pixels.size and pixels.dtype != object:
                 glances[frame] = _glance(pixels, field)
-        if bad and _is_video(field):  # What follows depends on it.
+        if sound < tried and _is_video(field):  # The frames that follow depend on this one.
             break
-    del piece.findings[earlier + 1 :]
+    del piece.findings[earlier + 1 :]  # The first bad frame speaks for all.
+    bad = tried - sound
     if bad > 1 and len(piece.findings) > earlier:
         first = piece.findings[earlier]
         piece.findings[earlier] = dataclasses.replace(first, message=f"{first.message} {bad:,} frames fail.")

@@ -9,8 +9,8 @@ import numpy as np
 
 from refold.data.field import Field
 from refold.data.values import Array, Frames
-from refold.report.effects import RangeMeter, percent
-from refold.report.pieces import dimension_name
+from refold.report.lanes import lane_name
+from refold.report.meters import RangeMeter, percent
 from refold.report.profiles import Profile
 
 _BINS = 36
@@ -48,6 +48,7 @@ def number(value: float) -> str:
 
 
 def _across(values: Array, low: float, high: float) -> Array:
+    """From 0 at `low` to 100 at `high`. Halving first keeps the widest range of floats from overflowing."""
     return np.asarray((values / 2 - low / 2) / (high / 2 - low / 2) * 100 if high > low else values * 0 + 50)
 
 
@@ -68,7 +69,7 @@ def plot(field: Field, lanes: Array, stops: Frames) -> Plot:
 
 
 def _name(field: Field, lane: int) -> str:
-    return dimension_name(field, lane).partition(" ")[2][1:-1] or f"[{lane}]"
+    return lane_name(field, lane) or f"[{lane}]"
 
 
 def histograms(profile: Profile, meter: RangeMeter | None = None) -> Iterator[Histogram]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,15 +22,19 @@ from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.recipe.round_trip import RoundTrip, round_trips
-from refold.report import effects, stored
+from refold.report import inverses, stored
 from refold.report.cameras import Effort, look_at_cameras
-from refold.report.cells import is_narrow, look_at_cells, read_lanes
+from refold.report.cells import look_at_cells
+from refold.report.collector import Collector
 from refold.report.duplicates import Duplicates
-from refold.report.findings import Collector, Finding
+from refold.report.findings import Finding
+from refold.report.lanes import read_lanes
 from refold.report.mending import fits_recipe
+from refold.report.meters import Meter, RangeMeter, count_words, meters_of
 from refold.report.motion import look_at_clock, look_at_motion
-from refold.report.pieces import Piece, last_name, origins_of, with_origins
-from refold.report.profiles import Extremes, Profile, constant_dimensions, is_measurement
+from refold.report.pieces import Piece, origins_of, with_origins
+from refold.report.profiles import Extremes, Profile, constant_dimensions
+from refold.report.roles import is_clock, is_measurement, is_narrow
 
 Progress = Callable[[int, int], None]
 _MOST_WORKERS = 8
@@ -87,21 +92,21 @@ class Check:
         self._duplicates = Duplicates(self.noun)
         self._extremes: dict[str, Extremes] = {}
         self._moments: dict[str, dict[str, Moments]] = {}
-        self._compares_statistics = bool(stored.statistics_files(dataset)) and len(dataset) == len(
-            Dataset(dataset.reader)
-        )
+        is_whole = len(dataset) == len(Dataset(dataset.reader))
+        self._compares_statistics = is_whole and bool(stored.statistics_files(dataset))
         self._recipe = recipe or Recipe()
         self.plan = Plan(dataset.schema)
-        self.meters: list[effects.Meter] = []
+        self.meters: list[Meter] = []
 
     @property
     def repairs(self) -> Plan:
+        """The steps of `fields` and `prepare`."""
         return Plan(self.plan.input, [step for step in self.plan.steps if step.section != "transforms"])
 
     @property
     def extent(self) -> str:
         """How much was looked at, in words."""
-        extent = f"{len(self.dataset):,} {self.noun}{'s' * (len(self.dataset) != 1)}"
+        extent = f"{len(self.dataset):,} {self.noun}{'' if len(self.dataset) == 1 else 's'}"
         if self.decoded < self.pictures:
             return f"{extent}, with {self.decoded:,} of {self.pictures:,} pictures decoded (--full decodes all)"
         return extent
@@ -120,10 +125,10 @@ class Check:
         found += [Finding("recipe-warning", text) for text in map(str, of_recipe) if text not in told]
         for finding in found:
             self._collector.add(finding)
-        self.findings = [self._vetted(finding) for finding in self._collector.findings()]
+        self.findings = [self._without_harmful_fix(finding) for finding in self._collector.findings()]
         return self
 
-    def _vetted(self, finding: Finding) -> Finding:
+    def _without_harmful_fix(self, finding: Finding) -> Finding:
         if finding.fix is None or not self._recipe.steps:
             return finding
         with _collect_warnings():
@@ -145,7 +150,7 @@ class Check:
             with located(step=step.label):
                 for op in step.ops:
                     op.check(self.dataset)
-        self._recipe, self.meters = recipe, effects.meters_of(recipe, self.plan)
+        self._recipe, self.meters = recipe, meters_of(recipe, self.plan)
 
     def _read_all(self, workers: int, progress: Progress | None) -> None:
         blocks = (block for span in self.dataset.spans for block in self.dataset.blocks(span, self.plan.takes_rows))
@@ -174,7 +179,7 @@ class Check:
         repairs = self.repairs
         episode = repairs.run(source)
         for field in filter(is_narrow, source.schema.values()):
-            if (self._compares_statistics or last_name(field) == "timestamp") and len(source) and not field.per_episode:
+            if (self._compares_statistics or is_clock(field)) and len(source) and not field.per_episode:
                 with suppress(DataError):  # It is told below, unless `prepare` leaves it out.
                     piece.stored_numbers[field.key] = read_lanes(source, field)
         if episode is None:
@@ -198,7 +203,7 @@ class Check:
 
     def _effort(self, piece: Piece) -> Effort:
         # Where an episode is one picture, a sample of its frames would be all of them.
-        stride = -(-len(self.dataset) // _SINGLE_PICTURES_DECODED) if len(piece.origins) == 1 else 1
+        stride = math.ceil(len(self.dataset) / _SINGLE_PICTURES_DECODED) if len(piece.origins) == 1 else 1
         return "all" if self.full else "headers" if piece.span.start % stride else "sample"
 
     def _run_recipe(self, source: Episode, piece: Piece) -> None:
@@ -207,12 +212,13 @@ class Check:
             if (output := step.run(stages[-1])) is None or not len(output):
                 return
             stages.append(output)
-        output, readings = stages[-1], [m.measure(stages[m.number], stages[m.number + 1], piece) for m in self.meters]
+        output = stages[-1]
+        readings = [meter.measure(stages[meter.number], stages[meter.number + 1], piece) for meter in self.meters]
         computed = [key for key, lineage in self.plan.lineage.items() if lineage.computed_by]
         for keys in output.groups(computed):
-            has_pictures = any(self.plan.schema[key].is_picture for key in keys)
-            for frames in output.chunks(keys) if self.full or not has_pictures else ():
-                output.read(keys, frames)
+            if self.full or not any(self.plan.schema[key].is_picture for key in keys):
+                for frames in output.chunks(keys):
+                    output.read(keys, frames)  # For the errors that it may raise.
         piece.readings, piece.is_kept = readings, True
 
     def _add(self, piece: Piece) -> None:
@@ -230,23 +236,30 @@ class Check:
                     self._extremes[key] = Extremes([*self.dataset.splits])
                 self.profiles[key].add(lanes)
                 self._extremes[key].add(lanes, piece)
-        for key, lanes in piece.stored_numbers.items() if self._compares_statistics else ():
-            known, moments = self._moments.setdefault(piece.span.split, {}), Moments.of(lanes)
-            known[key] = known[key].merge(moments) if key in known else moments
+        if self._compares_statistics:
+            known = self._moments.setdefault(piece.span.split, {})
+            for key, lanes in piece.stored_numbers.items():
+                moments = Moments.of(lanes)
+                known[key] = known[key].merge(moments) if key in known else moments
         for key, texts in piece.words.items():
-            effects.count_words(self.words.setdefault(key, {}), texts)
+            count_words(self.words.setdefault(key, {}), texts)
         for meter, reading in zip(self.meters, piece.readings, strict=False):
             meter.add(reading)
         if not piece.failed:
             self._duplicates.add(piece)
         if piece.is_kept:
-            self.examples += [piece.span] * (self._sound % self._example_stride == 0)
-            self._sound += 1
-            if len(self.examples) > _EXAMPLES:
-                self.examples, self._example_stride = self.examples[::2], 2 * self._example_stride
+            self._add_example(piece.span)
+
+    def _add_example(self, span: Span) -> None:
+        """Take every n-th, and double n whenever there are too many."""
+        if self._sound % self._example_stride == 0:
+            self.examples.append(span)
+        self._sound += 1
+        if len(self.examples) > _EXAMPLES:
+            self.examples, self._example_stride = self.examples[::2], 2 * self._example_stride
 
     def _pooled_findings(self) -> Iterator[Finding]:
-        scaled = {m.field.key: m for m in reversed(self.meters) if isinstance(m, effects.RangeMeter)}
+        scaled = {m.field.key: m for m in reversed(self.meters) if isinstance(m, RangeMeter)}
         steps = (step for step in self.plan.steps if step.section == "transforms")
         changed = {key for step in steps for key in step.before if step.after.get(key) is not step.before[key]}
         for key, profile in self.profiles.items():
@@ -268,5 +281,5 @@ class Check:
             yield from (dataclasses.replace(finding, is_total=True) for finding in meter.findings())
         with suppress(DataError):  # The pass has told of it.
             self.trips = round_trips(self.plan, Passes(self.dataset, skip_bad=True))
-        yield from effects.round_trip_errors(self.trips)
-        yield from effects.without_inverse(self.plan)
+        yield from inverses.round_trip_errors(self.trips)
+        yield from inverses.without_inverse(self.plan)

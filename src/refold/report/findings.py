@@ -1,12 +1,10 @@
-"""What a check can find, and how many sightings of one fault become few findings."""
+"""What a check can find, and how a finding is told."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-import re
-from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
@@ -17,7 +15,6 @@ from refold.data.errors import Cause, MetadataError, RefoldError, describe_place
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
-_LISTED_APART = {"error": 10, "warning": 3, "info": 1}
 
 
 class Code(NamedTuple):
@@ -74,7 +71,7 @@ class Fix(NamedTuple):
     where: str = "prepare"
     """The section to add it to, or the label of the step that it replaces."""
     reach: tuple[float, ...] = ()
-    """Of the lines for one fault in several episodes, that with the greatest mends them all."""
+    """Orders the lines for one fault in several episodes. The greatest mends them all."""
 
     @classmethod
     def of(cls, step: Mapping[str, Any], where: str = "prepare") -> Fix:
@@ -142,87 +139,6 @@ def tally(findings: Sequence[Finding]) -> dict[Severity, int]:
     return {severity: sum(finding.severity == severity for finding in findings) for severity in SEVERITIES}
 
 
-class _Group:
-    """One code in one field. Past its first few findings it keeps only the episodes' numbers."""
-
-    def __init__(self) -> None:
-        self.first: list[Finding] = []
-        self.count = 0
-        self.episodes: dict[str, array[int]] = {}
-        self.can_filter = True
-        self.fix: Fix | None = None
-
-    def add(self, finding: Finding) -> None:
-        self.count += 1
-        self.can_filter &= finding.can_filter
-        self.fix = max(filter(None, (self.fix, finding.fix)), key=lambda fix: fix.reach, default=None)
-        if len(self.first) < _LISTED_APART["error"]:
-            self.first.append(finding)
-        for split, episodes in finding.episodes.items():
-            self.episodes.setdefault(split, array("q")).extend(episodes)
-
-
-class Collector:
-    """Takes findings in the dataset's order, and folds those that repeat."""
-
-    def __init__(self, total: int, noun: str) -> None:
-        self._total, self._noun = total, noun
-        self._groups: dict[tuple[str, str | None], _Group] = {}
-        self._general: dict[tuple[str, str | None, str], Finding] = {}
-
-    def add(self, finding: Finding) -> None:
-        if finding.split is None or finding.episode is None or finding.is_total:
-            self._general.setdefault((finding.code, finding.field, finding.message), finding)
-            return
-        finding = dataclasses.replace(finding, episodes=finding.episodes or {finding.split: [finding.episode]})
-        self._groups.setdefault((finding.code, finding.field), _Group()).add(finding)
-
-    @property
-    def has_damage(self) -> bool:
-        codes = [key[0] for key in self._groups] + [key[0] for key in self._general]
-        return any(CODES[code].severity == "error" for code in codes)
-
-    def findings(self) -> list[Finding]:
-        found = [*self._general.values(), *(one for group in self._groups.values() for one in self._fold(group))]
-        return sorted(found, key=lambda finding: (SEVERITIES.index(finding.severity), [*CODES].index(finding.code)))
-
-    def _fold(self, group: _Group) -> Iterator[Finding]:
-        episodes = {split: sorted(set(numbers)) for split, numbers in group.episodes.items()}
-        count, first = sum(map(len, episodes.values())), group.first[0]
-        is_widespread = count > self._total / 2
-        is_of_the_field = count == self._total > 1 and first.severity != "error" and first.code != "outlier"
-        if count <= group.count <= _LISTED_APART[first.severity] and not is_of_the_field:
-            yield from (self._with_fix(finding, is_widespread and count > 1, count) for finding in group.first)
-            return
-        places = "; ".join(f"{split} {_short_list(numbers)}" for split, numbers in episodes.items())
-        extent = (
-            f"all {count:,} {self._noun}s" if count == self._total else f"{count:,} of {self._total:,} {self._noun}s"
-        )
-        extent += "" if count == self._total else f" ({places})"
-        evidence = re.sub(r"^[A-Z](?=[a-z]+ )", lambda start: start[0].lower(), first.message)
-        message = f"In {extent}. In the first, {evidence}"
-        folded = dataclasses.replace(
-            first, message=message, episodes=episodes, can_filter=group.can_filter, fix=group.fix
-        )
-        yield self._with_fix(folded, is_widespread, count)
-
-    def _with_fix(self, finding: Finding, is_widespread: bool, count: int) -> Finding:
-        mend = CODES[finding.code].mend or ""
-        is_everywhere = count == self._total
-        if finding.fix or not finding.can_filter:
-            return finding
-        if "field" in mend and (is_widespread or is_everywhere) and finding.field and not is_action(finding.field):
-            return dataclasses.replace(finding, fix=Fix.of({"drop": {"keys": [finding.field]}}))
-        if "episodes" in mend and not is_everywhere:
-            listed = {split: runs(numbers) for split, numbers in finding.episodes.items()}
-            return dataclasses.replace(finding, fix=Fix.of({"filter": {"episodes": listed, "exclude": True}}))
-        return finding
-
-
-def is_action(key: str) -> bool:
-    return re.match(r"actions?($|[/._])", key) is not None
-
-
 def runs(numbers: Sequence[int]) -> list[int | str]:
     """Rising numbers as `filter` lists them: [0, 4, "10..19"]."""
     listed: list[int | str] = []
@@ -230,8 +146,3 @@ def runs(numbers: Sequence[int]) -> list[int | str]:
         run = [int(number) for _, number in pairs]
         listed += run if len(run) < 3 else [f"{run[0]}..{run[-1]}"]
     return listed
-
-
-def _short_list(numbers: Sequence[int], most: int = 8) -> str:
-    listed = runs(numbers)
-    return ", ".join(map(str, listed[:most])) + (", ..." if len(listed) > most else "")

@@ -17,11 +17,12 @@ from refold.data.preview import cameras_in, data_url, element_at, preview
 from refold.data.schema import Schema
 from refold.data.splits import Span
 from refold.data.values import Frames
-from refold.report.cells import is_instruction, leaves, read_lanes
+from refold.recipe.plan import Plan
 from refold.report.charts import Plot, plot
 from refold.report.check import Check
-from refold.report.motion import actions_of, states_of
+from refold.report.lanes import leaves, read_lanes
 from refold.report.pieces import origins_of, with_origins
+from refold.report.roles import actions_of, is_instruction, states_of
 
 T = TypeVar("T")
 _MOST_CAMERAS = 8
@@ -35,7 +36,11 @@ _STILL_SIDE, _MOVING_SIDE = 384, 320
 class Still(NamedTuple):
     url: str
     label: str
-    is_tiny: bool = False
+    is_tiny: bool
+
+    @classmethod
+    def of(cls, image: Image.Image, label: str) -> Still:
+        return cls(data_url(image), label, max(image.size) < 160)
 
 
 class Pair(NamedTuple):
@@ -69,7 +74,7 @@ def _still(episode: Episode, key: str, frame: int, label: str, reading: Reading 
     with suppress(DataError):  # The findings tell of damage.
         if shown := preview(episode, key, frame, _STILL_SIDE, reading):
             image, (height, width) = shown
-            return [Still(data_url(image), f"{label}{' · ' * bool(label)}{height}×{width}", max(image.size) < 160)]
+            return [Still.of(image, f"{label} · {height}×{width}" if label else f"{height}×{width}")]
     return []
 
 
@@ -79,7 +84,8 @@ def _within_budget(pairs: Iterator[Pair]) -> list[Pair]:
         size += sum(len(still.url) for still in pair.stills)
         if size > _STILL_BYTES:
             break
-        kept += [pair] * bool(pair.stills)
+        if pair.stills:
+            kept.append(pair)
     return kept
 
 
@@ -89,54 +95,58 @@ def _seed(example: int, frame: int) -> tuple[int, ...]:
 
 def frames(check: Check) -> list[Pair]:
     """Each camera before and after the recipe, with random steps drawn as in training."""
-    plan, cameras = check.plan, cameras_in(check.plan.input)[:_MOST_CAMERAS]
-    heirs = {
-        camera.key: [
-            field.key
-            for field in cameras_in(plan.schema)
-            if camera.key in (plan.lineage[field.key].inputs if field.key in plan.lineage else [field.key])
-            and (field.key == camera.key or field.key not in plan.input)
-        ]
-        for camera in cameras
-    }
+    return _within_budget(_before_and_after(check))
 
-    def pairs() -> Iterator[Pair]:
-        for number, (place, source) in enumerate(_sources(check, max(1, 6 // len(cameras))) if cameras else ()):
-            if (output := plan.run(source)) is None or not len(output):
-                continue
-            frame = len(output) // 2
-            origin, reading = int(origins_of(output)[frame]), Reading(partial(_seed, number))
-            for key, keys_after in heirs.items():
-                stills = _still(source, key, origin, "before" if plan.steps else "")
-                for heir in keys_after[:1] if plan.steps else ():
-                    stills += _still(output, heir, frame, "after" if heir == key else f"as {heir}", reading)
-                yield Pair(key, place + f", frame {origin}" * (len(source) > 1), stills)
 
-    return _within_budget(pairs())
+def _before_and_after(check: Check) -> Iterator[Pair]:
+    plan = check.plan
+    heirs = {camera.key: _heir(plan, camera.key) for camera in cameras_in(plan.input)[:_MOST_CAMERAS]}
+    if not heirs:
+        return
+    for number, (place, source) in enumerate(_sources(check, max(1, 6 // len(heirs)))):
+        if (output := plan.run(source)) is None or not len(output):
+            continue
+        frame = len(output) // 2
+        origin, reading = int(origins_of(output)[frame]), Reading(partial(_seed, number))
+        for key, heir in heirs.items():
+            stills = _still(source, key, origin, "before" if plan.steps else "")
+            if heir is not None and plan.steps:
+                stills += _still(output, heir, frame, "after" if heir == key else f"as {heir}", reading)
+            yield Pair(key, f"{place}, frame {origin}" if len(source) > 1 else place, stills)
+
+
+def _heir(plan: Plan, camera: str) -> str | None:
+    """The output that this camera becomes, under its own name or a new one."""
+    for field in cameras_in(plan.schema):
+        inputs = plan.lineage[field.key].inputs if field.key in plan.lineage else {field.key}
+        if camera in inputs and (field.key == camera or field.key not in plan.input):
+            return field.key
+    return None
 
 
 def twins(check: Check) -> list[Pair]:
     """Each colour camera as `prepare` leaves it, beside itself with red and blue swapped."""
+    return _within_budget(_twins(check))
 
-    def pairs() -> Iterator[Pair]:
-        images = [f for f in cameras_in(check.repairs.schema) if f.kind == "image" and f.channels in (3, 4, None)]
-        for place, source in _sources(check, 2 if len(images) == 1 else 1):
-            episode = check.repairs.run(source)
-            for field in images[:_MOST_CAMERAS]:
-                with suppress(DataError):
-                    alone = episode and episode.with_columns(episode.columns, Schema([field]))
-                    if alone and (shown := preview(alone, field.key, len(alone) // 2, _STILL_SIDE)):
-                        swapped = Image.merge("RGB", shown[0].split()[::-1])
-                        both = (("as it is", shown[0]), ("red and blue swapped", swapped))
-                        yield Pair(
-                            field.key, place, [Still(data_url(i), label, max(i.size) < 160) for label, i in both]
-                        )
 
-    return _within_budget(pairs())
+def _twins(check: Check) -> Iterator[Pair]:
+    images = [f for f in cameras_in(check.repairs.schema) if f.kind == "image" and f.channels in (3, 4, None)]
+    for place, source in _sources(check, 2 if len(images) == 1 else 1):
+        if not (episode := check.repairs.run(source)):
+            continue
+        for field in images[:_MOST_CAMERAS]:
+            unmarked = episode.with_columns(episode.columns, Schema([field]))
+            with suppress(DataError):
+                if shown := preview(unmarked, field.key, len(episode) // 2, _STILL_SIDE):
+                    image, swapped = shown[0], Image.merge("RGB", shown[0].split()[::-1])
+                    stills = [Still.of(image, "as it is"), Still.of(swapped, "red and blue swapped")]
+                    yield Pair(field.key, place, stills)
 
 
 def players(check: Check) -> Iterator[Player]:
-    for place, source in () if check.is_table else _sources(check, _PLAYERS):
+    if check.is_table:
+        return
+    for place, source in _sources(check, _PLAYERS):
         with suppress(DataError):
             episode = check.repairs.run(source)
             if episode is not None and len(episode) > 1:

@@ -32,7 +32,7 @@ def fits_recipe(fix: Fix, recipe: Recipe, fit: Fit | None, schema: Schema) -> bo
         for section in ("prepare", "transforms"):
             own = (step for step in recipe.steps if step.section == section)
             steps = [new if step.label == fix.where else step.transform for step in own]
-            sections[section] = (*steps, *[new] * (fix.where == section))
+            sections[section] = (*steps, new) if fix.where == section else tuple(steps)
         make_plan(dataclasses.replace(recipe, **sections).steps, schema, state_of)
     except RefoldError:
         return False

@@ -2,34 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array
-from refold.report.cells import is_narrow
-from refold.report.findings import Fix, is_action
-from refold.report.pieces import Piece, is_bookkeeping, last_name
+from refold.report.findings import Fix
+from refold.report.pieces import Piece
+from refold.report.roles import actions_of, is_clock, states_of
 
-_STATE = re.compile(r"state|proprio|qpos|joint|pos|eef|ee_|gripper", re.IGNORECASE)
 _STILL = 0.002
 """Of the most that any dimension of the field moves in the episode."""
-
-
-def _signals(schema: Schema) -> list[Field]:
-    fields = (field for field in schema.values() if is_narrow(field) and field.kind == "array")
-    return [field for field in fields if not (field.per_episode or is_bookkeeping(field) or field.dtype == "bool")]
-
-
-def actions_of(schema: Schema) -> list[Field]:
-    return [field for field in _signals(schema) if is_action(field.key)]
-
-
-def states_of(schema: Schema) -> list[Field]:
-    states = [field for field in _signals(schema) if _STATE.search(field.key) and not is_action(field.key)]
-    return sorted(states, key=lambda field: last_name(field) != "state")
 
 
 def a_while(schema: Schema, length: int) -> float:
@@ -39,7 +22,7 @@ def a_while(schema: Schema, length: int) -> float:
 
 def look_at_clock(schema: Schema, numbers: dict[str, Array], piece: Piece) -> None:
     for field in schema.values():
-        if last_name(field) != "timestamp" or field.key not in numbers or numbers[field.key].shape[1] != 1:
+        if not is_clock(field) or field.key not in numbers or numbers[field.key].shape[1] != 1:
             continue
         times = numbers[field.key][:, 0]
         steps = np.diff(times)
@@ -77,20 +60,27 @@ def look_at_motion(schema: Schema, piece: Piece) -> None:
         return
     for action in actions:
         _look_for_copy(action, states, piece)
-    length = len(piece.origins)
-    for code, order in (("idle-start", slice(None)), ("idle-end", slice(None, None, -1))):
-        commands, positions = ([piece.numbers[field.key][order] for field in fields] for fields in (actions, states))
-        count = min(map(_still_frames, commands))
-        # A steady command that is not zero may be a steady speed.
-        is_zero = np.mean(np.concatenate([own[0] for own in commands]) == 0) > 0.6
-        count = count if is_zero else min([count, *map(_still_frames, positions)])
-        if count >= a_while(schema, length) and not (count == length and code == "idle-end"):
-            seconds = f" ({count / schema.fps:.1f} s)" if schema.fps else ""
-            end = "first" if code == "idle-start" else "last"
-            message = f"The action does not change in the {end} {count:,} of {length:,} frames{seconds}."
-            fields, lanes = (actions, commands) if is_zero else (actions + states, commands + positions)
-            fix = _trim(fields, max(float(np.abs(own[:count] - own[0]).max()) for own in lanes))
-            piece.found(code, actions[0], message, 0 if end == "first" else length - count, fix)
+    _look_for_idle_end("idle-start", actions, states, schema, piece)
+    _look_for_idle_end("idle-end", actions, states, schema, piece)
+
+
+def _look_for_idle_end(code: str, actions: list[Field], states: list[Field], schema: Schema, piece: Piece) -> None:
+    length, at_start = len(piece.origins), code == "idle-start"
+
+    def from_that_end(fields: list[Field]) -> list[Array]:
+        return [piece.numbers[field.key][:: 1 if at_start else -1] for field in fields]
+
+    # A steady command that is not zero may be a steady speed, so then the state must be still too.
+    is_zero = np.mean(np.concatenate([lanes[0] for lanes in from_that_end(actions)]) == 0) > 0.6
+    watched = actions if is_zero else actions + states
+    count = min(map(_still_frames, from_that_end(watched)))
+    if count < a_while(schema, length) or (count == length and not at_start):
+        return
+    seconds = f" ({count / schema.fps:.1f} s)" if schema.fps else ""
+    end = "first" if at_start else "last"
+    message = f"The action does not change in the {end} {count:,} of {length:,} frames{seconds}."
+    jitter = max(float(np.abs(lanes[:count] - lanes[0]).max()) for lanes in from_that_end(watched))
+    piece.found(code, actions[0], message, 0 if at_start else length - count, _trim(watched, jitter))
 
 
 def _trim(fields: list[Field], jitter: float) -> Fix:

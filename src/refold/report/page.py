@@ -21,10 +21,10 @@ from refold.data.notebook import legible
 from refold.data.storage import Location, PathLike
 from refold.recipe.notebook import field_rows, step_rows
 from refold.report import charts, gallery
-from refold.report.cells import is_instruction
 from refold.report.check import Check
-from refold.report.effects import RangeMeter, TextMeter
-from refold.report.findings import Finding, Fix, is_action, tally
+from refold.report.findings import Finding, Fix, tally
+from refold.report.meters import RangeMeter, TextMeter
+from refold.report.roles import is_action, is_instruction
 
 _MOST_BYTES = 9_500_000
 _MOST_HISTOGRAMS = 160
@@ -72,7 +72,7 @@ def write_page(result: Check | Finding, source: str, file: PathLike | Location) 
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    # The parts have budgets that add up to less, unless nearly all text has to be escaped.
+    # The parts' own budgets keep the page small enough, unless nearly all of its text has to be escaped.
     while len(page := render(**parts).encode()) > _MOST_BYTES and (parts["words"] or parts["players"]):
         (parts["words"] or parts["players"]).pop()
     Location.of(file).write(page)
@@ -140,6 +140,7 @@ def _words(check: Check) -> Iterator[Words]:
     schema = check.repairs.schema
     for key in sorted(check.words, key=lambda key: not is_instruction(schema[key])):
         counts = check.words[key]
+        # Values that hardly repeat, such as file names, say nothing in a list of the most common.
         is_a_name = not is_instruction(schema[key]) and max(counts.values(), default=0) <= 2 < len(counts) / 4
         if counts and not is_a_name and key not in [meter.field.key for meter in meters]:
             yield Words(key, "", len(counts), [(text, count, []) for text, count in _most_common(counts)])

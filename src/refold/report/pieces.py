@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,23 +18,10 @@ from refold.data.splits import Span
 from refold.data.storage import Location
 from refold.data.values import Array, Frames
 from refold.report.findings import Finding, Fix
+from refold.report.lanes import read_all
 
+T = TypeVar("T")
 _ORIGIN = f"{SCRATCH_PREFIX}frame in the source"
-_BOOKKEEPING = re.compile(r"(.*_)?(index|id|time_?stamps?)|is_(first|last|terminal)|discount|done|instances")
-
-
-def last_name(field: Field) -> str:
-    return re.split(r"[/.]", field.key)[-1].lower()
-
-
-def is_bookkeeping(field: Field) -> bool:
-    """It numbers or marks the frames, and measures nothing."""
-    return _BOOKKEEPING.fullmatch(last_name(field)) is not None
-
-
-def dimension_name(field: Field, lane: int) -> str:
-    named = field.names and field.kind != "category" and field.shape == (len(field.names),)
-    return f"{lane} ({field.names[lane]})" if named and field.names else str(lane)
 
 
 def with_origins(episode: Episode) -> Episode:
@@ -45,7 +30,7 @@ def with_origins(episode: Episode) -> Episode:
 
 
 def origins_of(episode: Episode) -> Frames:
-    return episode.read([_ORIGIN], np.arange(len(episode)))[_ORIGIN]
+    return read_all(episode, _ORIGIN)
 
 
 class Piece:
@@ -54,6 +39,7 @@ class Piece:
     def __init__(self, span: Span, is_table: bool, folder: Location) -> None:
         self.span, self.is_table, self._folder = span, is_table, folder
         self.origins: Frames = np.zeros(0, np.int64)
+        """The source's number for each frame that `prepare` leaves."""
         self.findings: list[Finding] = []
         self.failed = False
         """Something in it could not be read."""
@@ -64,8 +50,9 @@ class Piece:
         self.words: dict[str, list[str]] = {}
         """Each field's texts and class names: once for each episode or row that has them."""
         self.readings: list[Any] = []
-        """One for each gauge of the recipe."""
+        """One for each meter of the recipe."""
         self.content = hashlib.blake2b(digest_size=8)
+        """Takes in whatever two copies of an episode would share."""
         self.digests: Array = np.zeros(0, np.uint64)
         """One for each episode or row that is worth comparing."""
         self.is_kept = False
@@ -78,6 +65,10 @@ class Piece:
         if self.is_table:
             return self.span.start + numbers, np.full_like(numbers, -1)
         return np.full_like(numbers, self.span.start), numbers
+
+    def to_count(self, words: list[T]) -> list[T]:
+        """A word counts once for an episode, but in a table for every row."""
+        return words if self.is_table else list(dict.fromkeys(words))
 
     def found(self, code: str, field: Field | None, message: str, frames: Any = None, fix: Fix | None = None) -> None:
         """`frames` are one or more of the piece's, or None for all of it."""
@@ -100,7 +91,7 @@ class Piece:
             error = cause if isinstance(cause, DataError) else DataError(f"{cause}.")
             error.place = {"split": self.span.split, "episode": self.span.start, **place, **error.place}
             if "file" in error.place:
-                error.place["file"] = str(error.place["file"]).removeprefix(f"{self._folder}{os.sep}")
+                error.place["file"] = str(error.place["file"]).removeprefix(f"{self._folder}/")
             self.failed = True
             finding = Finding.of_error(error, can_filter=can_filter)
             if not any(dataclasses.replace(earlier, field=finding.field) == finding for earlier in self.findings):

@@ -11,7 +11,8 @@ from refold.data.field import Field
 from refold.data.statistics import Moments
 from refold.data.values import Array
 from refold.report.findings import Finding, Fix, runs
-from refold.report.pieces import Piece, dimension_name, is_bookkeeping
+from refold.report.lanes import dimension_name
+from refold.report.pieces import Piece
 
 _SAMPLE = 8192
 _EXTREMES = 64
@@ -46,10 +47,6 @@ class Profile:
         return np.asarray(values[~np.isnan(values)])
 
 
-def is_measurement(field: Field) -> bool:
-    return field.kind == "array" and field.dtype != "bool" and not is_bookkeeping(field)
-
-
 def constant_dimensions(profile: Profile, left_alone: Array | bool) -> Iterator[Finding]:
     """`left_alone` are the dimensions that the recipe's scaling already passes over."""
     field, moments = profile.field, profile.moments
@@ -78,7 +75,7 @@ def constant_dimensions(profile: Profile, left_alone: Array | bool) -> Iterator[
 
 
 class Extremes:
-    """For both ends of each dimension, the episodes that reach furthest. A lower end is the upper of the negation."""
+    """For both ends of each dimension, the episodes that reach furthest. Lower ends are held negated."""
 
     def __init__(self, splits: list[str]) -> None:
         self._splits = splits
@@ -136,6 +133,6 @@ def _edge_of_the_rest(sample: Array, reach: Array) -> float | None:
     low, start = np.quantile(sample, [0.05, 0.75], method="lower")
     values = np.unique(np.concatenate([sample[sample >= start], reach[reach >= start]]))
     spread = values[:-1] - low
-    # Beside values that hardly vary, any event would be an outlier, so those within 1 need not be.
+    # Where the rest hardly vary, any event would look far off. So a value within 1 of them never counts.
     is_far = (np.diff(values) > _GAP * np.where(spread > 0, spread, 10)) & (values[1:] - low > 1)
     return float(values[is_far.argmax()]) if is_far.any() else None

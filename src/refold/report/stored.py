@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,14 +15,16 @@ from refold.data.errors import DataError, RefoldError, RefoldWarning
 from refold.data.statistics import Moments
 from refold.data.values import Array
 from refold.report.findings import Finding
-from refold.report.pieces import Piece, dimension_name, is_bookkeeping
+from refold.report.lanes import dimension_name
+from refold.report.pieces import Piece
+from refold.report.roles import is_bookkeeping
 from refold.transforms.statistics_files import Entry, read_statistics
 
 _STATISTICS_FILE = re.compile(
     r"(.*/)?(meta/(stats\.json|episodes_stats\.jsonl)|(dataset_statistics.*|norm_stats)\.json)"
 )
 _TOLERANCE = 0.02
-"""Of the dimension's range, or for a mean or deviation, five times as much of its deviation."""
+"""A share of the dimension's range. For a mean or a deviation, it is a share of five deviations."""
 
 
 def from_warning(warning: RefoldWarning, dataset: Dataset) -> Finding:
@@ -39,7 +42,7 @@ def look_at_videos(source: Episode, piece: Piece) -> None:
     """A video with too few frames cannot be read. One with too many can, but its rows may belong to others."""
     for key, column in source.columns.items():
         if (video := getattr(column, "video", None)) and source.schema.fps:
-            with suppress(DataError):  # Decoding it tells.
+            with suppress(DataError):  # Reading its frames reports that.
                 track, span = video.find()[0], video.span
                 held = len(track) if span.stop is None else round((span.stop - span.start) * source.schema.fps)
                 if held > len(source):
@@ -63,9 +66,7 @@ def stale_statistics(dataset: Dataset, measured: Mapping[str, Mapping[str, Momen
             parts = [own[key] for own in measured.values() if key in own]
             if not parts or is_bookkeeping(dataset.schema[key]):
                 continue
-            whole = parts[0]
-            for part in parts[1:]:
-                whole = whole.merge(part)
+            whole = functools.reduce(Moments.merge, parts)
             differences = [_difference(entry, moments) for moments in (whole, *parts)]
             if differences[0] and all(differences):
                 statistic, lane, stored, found = differences[0]

@@ -1,11 +1,12 @@
-"""What a recipe does to the data: what it clips, cuts, enlarges and cannot undo."""
+"""Follow a field through a step of the recipe, and measure what the step clips, cuts or enlarges."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,30 +15,41 @@ from refold.data.errors import listing
 from refold.data.field import SCRATCH_PREFIX, Field
 from refold.data.values import Array
 from refold.media.warp import Warp
-from refold.recipe.plan import Plan
+from refold.recipe.plan import Plan, Step
 from refold.recipe.recipe import Recipe
-from refold.recipe.round_trip import RoundTrip
-from refold.report.cells import as_lanes, is_narrow, leaves, read_lanes
 from refold.report.findings import Finding, Fix
-from refold.report.pieces import Piece, dimension_name, origins_of
+from refold.report.lanes import as_lanes, dimension_name, leaves, read_all, read_lanes
+from refold.report.pieces import Piece, origins_of
 from refold.report.profiles import Profile
+from refold.report.roles import is_narrow
 from refold.transforms.base import Transform
 from refold.transforms.gauges import Gauged, IdRanges, Limits, TextLimit
 from refold.transforms.geometry import Geometric
-from refold.transforms.ops import Keep
 
 _EXPECTED_CLIPPING = 0.05
 _BARELY = 0.25
 _LONGEST_FIX = 400
 
 
+Place = dict[str, Any]
+"""A split, an episode and a frame, or empty for nowhere."""
+
+
+class Site(NamedTuple):
+    """The step that a meter watches."""
+
+    number: int
+    step: Step
+    transform: Transform
+
+
 class Meter(ABC):
     """Follows one field through one step. `measure` runs on any thread, and `add` takes its results in order."""
 
-    def __init__(self, plan: Plan, number: int, transform: Transform, field: Field) -> None:
-        self.number, self.field = number, field
-        self.step, self._transform = plan.steps[number], transform
-        self.first: dict[str, Any] = {}
+    def __init__(self, site: Site, field: Field) -> None:
+        self.number, self.step, self._transform = site
+        self.field = field
+        self.first: Place = {}
         """The place where it first found something."""
 
     @abstractmethod
@@ -49,13 +61,15 @@ class Meter(ABC):
     @abstractmethod
     def findings(self) -> Iterator[Finding]: ...
 
-    def _place(self, episode: Episode, frames: Array, piece: Piece) -> dict[str, Any]:
+    def _place(self, episode: Episode, frames: Array, piece: Piece) -> Place:
+        """The first of the frames that are true."""
         if not frames.any():
             return {}
         (number,), (frame,) = piece.locate(np.array([frames.argmax()]), origins_of(episode))
         return {"split": piece.span.split, "episode": int(number), "frame": None if frame < 0 else int(frame)}
 
     def _finding(self, code: str, message: str, instead: Mapping[str, Any] | None, expected: bool = False) -> Finding:
+        """`instead` holds the options that would mend it."""
         fix = None
         if instead:
             ((name, options),) = self._transform.to_record().items()
@@ -70,10 +84,10 @@ class Meter(ABC):
 class RangeMeter(Meter):
     """For a step that scales or codes numbers."""
 
-    def __init__(self, limits: Limits, ranges: IdRanges | None, *bound: Any) -> None:
-        super().__init__(*bound)
+    def __init__(self, site: Site, field: Field, limits: Limits, ranges: IdRanges | None) -> None:
+        super().__init__(site, field)
         self.limits, self._ranges = limits, ranges
-        self._shape = tuple(side or 0 for side in self.field.shape) or (1,)
+        self._shape = field.fixed_shape or (1,)
         self.profile = Profile(self.field, math.prod(self._shape))
         self.clipped = np.zeros(math.prod(self._shape), np.int64)
         self._used: list[set[int]] = [set() for _ in (ranges.sizes if ranges else ())]
@@ -93,7 +107,7 @@ class RangeMeter(Meter):
         outside = ((values < low - slack) | (values > high + slack)) & clips
         ids = []
         if self._ranges:
-            coded = after.read([self.field.key], np.arange(len(after)))[self.field.key]
+            coded = read_all(after, self.field.key)
             ids = [np.unique(own[~np.isnan(own)]) for own in as_lanes(coded, after.schema[self.field.key]).T]
         place = self._place(before, outside.reshape(len(before), -1).any(axis=1), piece)
         return lanes, outside.reshape(lanes.shape).sum(axis=0), ids, place
@@ -107,50 +121,54 @@ class RangeMeter(Meter):
             used.update(own.tolist())
 
     def findings(self) -> Iterator[Finding]:
-        counts = self.profile.moments.n
         if self.clipped.any():
-            shares = self.clipped / np.maximum(counts, 1)
-            worst = int(shares.argmax())
-            most = f", most in dimension {dimension_name(self.field, worst)}: {percent(shares[worst])}"
-            message = f"clips {percent(self.clipped.sum() / counts.sum())} of the values{most * (len(shares) > 1)}."
-            yield self._finding(
-                "values-clipped", message, self.limits.instead, bool(shares[worst] <= _EXPECTED_CLIPPING)
-            )
-        sparse: dict[int, str] = {}
-        for used, size, lane in zip(self._used, *(self._ranges or ((), ()))[:2], strict=True):
+            yield self._clipping()
+        if self._ranges:
+            yield from self._barely_used(self._ranges)
+
+    def _clipping(self) -> Finding:
+        counts = self.profile.moments.n
+        shares = self.clipped / np.maximum(counts, 1)
+        worst = int(shares.argmax())
+        message = f"clips {percent(self.clipped.sum() / counts.sum())} of the values"
+        if len(shares) > 1:
+            message += f", most in dimension {dimension_name(self.field, worst)}: {percent(shares[worst])}"
+        is_expected = bool(shares[worst] <= _EXPECTED_CLIPPING)
+        return self._finding("values-clipped", f"{message}.", self.limits.instead, is_expected)
+
+    def _barely_used(self, ranges: IdRanges) -> Iterator[Finding]:
+        by_lane: dict[int, str] = {}
+        for used, size, lane in zip(self._used, ranges.sizes, ranges.sources, strict=True):
             # No coding can spread a gripper's two values, or a handful of frames, over many ids.
             if len(used) < _BARELY * min(size, len(np.unique(self.profile.sample(lane))) / 2):
-                sparse.setdefault(
-                    lane,
-                    f"{len(used)} of {size:,} ids"
-                    + f" in dimension {dimension_name(self.field, lane)}" * bool(self.field.shape),
-                )
-        if sparse and self._ranges:
-            in_one_digit = ", in one digit of the code" * (len(self._used) > len(self.clipped))
-            finding = self._finding(
-                "tokens-barely-used", f"uses only {listing(sparse.values(), 8)}{in_one_digit}.", self._ranges.instead
-            )
-            yield Finding(
-                finding.code, finding.message, field=finding.field, fix=finding.fix, is_expected=not finding.fix
-            )
+                where = f" in dimension {dimension_name(self.field, lane)}" if self.field.shape else ""
+                by_lane.setdefault(lane, f"{len(used)} of {size:,} ids{where}")
+        if by_lane:
+            digit = ", in one digit of the code" if len(self._used) > len(self.clipped) else ""
+            message = f"uses only {listing(by_lane.values(), 8)}{digit}."
+            finding = self._finding("tokens-barely-used", message, ranges.instead)
+            # `first` is where a value was clipped, which has nothing to do with this.
+            yield dataclasses.replace(finding, split=None, episode=None, frame=None, is_expected=not finding.fix)
 
 
 class TextMeter(Meter):
-    def __init__(self, limit: TextLimit, *bound: Any) -> None:
-        super().__init__(*bound)
+    """For a step that cuts texts to some number of tokens."""
+
+    def __init__(self, site: Site, field: Field, limit: TextLimit) -> None:
+        super().__init__(site, field)
         self.limit = limit
         self.examples: dict[str, int] = {}
         """Some of the texts as the step gets them, with how many episodes have each."""
         self._texts = self._cut = self._longest = 0
 
     def measure(self, before: Episode, after: Episode, piece: Piece) -> Any:
-        cells = [[*leaves(cell)] for cell in before.read([self.field.key], np.arange(len(before)))[self.field.key]]
+        cells = [list(leaves(cell)) for cell in read_all(before, self.field.key)]
         texts = [text for cell in cells for text in cell]
         distinct = [*dict.fromkeys(texts)]
         lengths = dict(zip(distinct, map(len, self.limit.encode_uncut(distinct)), strict=True))
         cut = {text for text, length in lengths.items() if length > (self.limit.most or length)}
         place = self._place(before, np.array([not cut.isdisjoint(cell) for cell in cells]), piece)
-        return texts if piece.is_table else distinct, cut, max(lengths.values(), default=0), place
+        return piece.to_count(texts), cut, max(lengths.values(), default=0), place
 
     def add(self, reading: Any) -> None:
         texts, cut, longest, place = reading
@@ -207,45 +225,18 @@ class ScaleMeter(Meter):
 def meters_of(recipe: Recipe, plan: Plan) -> list[Meter]:
     meters: list[Meter] = []
     for number, (listed, step) in enumerate(zip(recipe.steps, plan.steps, strict=False)):
-        bound = plan, number, listed.transform
+        site = Site(number, step, listed.transform)
         for op in step.ops:
-            gauges: dict[type, Any] = {type(gauge): gauge for gauge in op.gauges()} if isinstance(op, Gauged) else {}
-            if isinstance(op, Gauged) and Limits in gauges and is_narrow(op.reads[0]):
-                meters.append(RangeMeter(gauges[Limits], gauges.get(IdRanges), *bound, op.reads[0]))
-            if isinstance(op, Gauged) and TextLimit in gauges:
-                meters.append(TextMeter(gauges[TextLimit], *bound, op.reads[0]))
+            if isinstance(op, Gauged):
+                gauges: dict[type, Any] = {type(gauge): gauge for gauge in op.gauges()}
+                if Limits in gauges and is_narrow(op.reads[0]):
+                    meters.append(RangeMeter(site, op.reads[0], gauges[Limits], gauges.get(IdRanges)))
+                if TextLimit in gauges:
+                    meters.append(TextMeter(site, op.reads[0], gauges[TextLimit]))
         if isinstance(listed.transform, Geometric):
             cameras = (field for field in step.before.values() if SCRATCH_PREFIX + field.key in step.trace_keys)
-            meters += [ScaleMeter(*bound, field) for field in cameras]
+            meters += [ScaleMeter(site, field) for field in cameras]
     return meters
-
-
-def without_inverse(plan: Plan) -> Iterator[Finding]:
-    for step in plan.steps:
-        changes = [op for op in step.ops if not isinstance(op, Keep)]
-        if step.section == "transforms" and step.inverse == "none" and changes:
-            keys = [*dict.fromkeys(key for op in changes for key in op.flows if key in step.after)]
-            effect = (
-                f"leaves {listing(map(repr, keys), 4)} as this step made it"
-                if keys
-                else "cannot bring back what it removes"
-            )
-            message = f"{step.label} has no inverse, so `invert` {effect}."
-            yield Finding("no-inverse", message, field=keys[0] if len(keys) == 1 else None)
-
-
-def round_trip_errors(trips: Sequence[RoundTrip]) -> Iterator[Finding]:
-    for field, errors in trips:
-        unit = field.unit or "the source's units"
-        each = listing((f"{error:.2g}" for error in errors), 128)
-        worst = dimension_name(field, int(errors.argmax()))
-        message = f"Through the recipe and back, it is off by at most {errors.max():.3g}, in {unit}."
-        message = message if errors.any() else "Through the recipe and back, it is unchanged."
-        yield Finding(
-            "round-trip-error",
-            message + f" Dimension {worst} is the worst of [{each}]." * bool(len(errors) > 1 and errors.any()),
-            field=field.key,
-        )
 
 
 def count_words(counts: dict[str, int], texts: Sequence[str], most: int = 2000) -> None:
