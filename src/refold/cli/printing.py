@@ -17,11 +17,7 @@ def printable(text: str, keep: str = "") -> str:
 def say(text: str = "", stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
-    print(
-        printable(text, keep="\n").encode(encoding, "backslashreplace").decode(encoding),
-        file=stream,
-        flush=True,
-    )
+    print(printable(text, keep="\n").encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def complain(level: str, text: str) -> None:

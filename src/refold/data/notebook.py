@@ -27,7 +27,7 @@ _CELL = Markup('<{0} style="text-align:left;vertical-align:middle;padding:3px 14
 def legible(text: str, most: int = 400) -> str:
     """Data as a page can hold it: cut short, and with control characters and stray bytes spelt out."""
     shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[:most])
-    return shown[:most] + "…" * (max(len(text), len(shown)) > most)
+    return f"{shown[:most]}…" if max(len(text), len(shown)) > most else shown
 
 
 def table(caption: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -38,7 +38,8 @@ def table(caption: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> 
         return Markup("<tr>{}</tr>").format(Markup().join(_CELL.format(tag, text) for text in texts))
 
     listed = list(islice(rows, _MOST_FIELDS + 1))
-    listed[_MOST_FIELDS:] = [["…"]] * (len(listed) > _MOST_FIELDS)
+    if len(listed) > _MOST_FIELDS:
+        listed[-1] = ["…"]
     body = Markup().join(line("td", row) for row in listed)
     whole = Markup("<div><p><b>{}</b></p><table><thead>{}</thead><tbody>{}</tbody></table></div>")
     return str(whole.format(legible(caption), line("th", heads), body))
@@ -50,7 +51,8 @@ def dataset_html(dataset: Dataset) -> str:
     frames = []
     try:
         for index in range(min(len(dataset), _THUMBNAILS)):
-            frames += [(episode, 0)] if len(episode := dataset[index]) else []
+            if len(episode := dataset[index]):
+                frames.append((episode, 0))
     except RefoldError as error:
         caption += f". {error}"
     return _fields_table(caption, "first frames", list(dataset.schema.values()), frames)
@@ -59,8 +61,8 @@ def dataset_html(dataset: Dataset) -> str:
 def episode_html(episode: Episode) -> str:
     place = episode.place
     name = f"Episode {place['episode']} of {place['split']}" if "episode" in place else "Episode"
-    frames = np.unique(np.linspace(0, len(episode) - 1, _THUMBNAILS * bool(len(episode))).round()).astype(int).tolist()
-    shown = [(episode, frame) for frame in frames]
+    frames = np.linspace(0, len(episode) - 1, min(len(episode), _THUMBNAILS)).round().astype(int)
+    shown = [(episode, frame) for frame in frames.tolist()]
     return _fields_table(f"{name}: {len(episode):,} frames", "from its start", list(episode.schema.values()), shown)
 
 

@@ -32,10 +32,8 @@ class Reconciled:
         if len(set(rates) - {None}) > 1:
             each = self._each([f"{rate:g} fps" if rate else "none" for rate in rates])
             others = "".join(f"\n  - {key}: {conflict.reason}" for key, conflict in self.conflicts.items())
-            raise UsageError(
-                f"the sources differ in their frame rate: {each}. Run `subsample` on the faster first."
-                + f" They also differ in these fields:{others}" * bool(others)
-            )
+            message = f"the sources differ in their frame rate: {each}. Run `subsample` on the faster first."
+            raise UsageError(f"{message} They also differ in these fields:{others}" if others else message)
         self.schema = Schema(fields, None if None in rates else rates[0])
 
     def columns(self, part: int, episode: Episode) -> Mapping[str, Column]:
@@ -61,10 +59,8 @@ class Reconciled:
             for changes in self._changes:
                 changes[key] = partial(np.asarray, dtype=first.dtype)
             fields = [field.replace(dtype=first.dtype) for field in fields]
-        if (
-            len({(field.dtype, field.with_size(None).shape if first.is_picture else field.shape) for field in fields})
-            > 1
-        ):
+        shapes = {field.with_size(None).shape if first.is_picture else field.shape for field in fields}
+        if len(shapes) > 1 or len({field.dtype for field in fields}) > 1:
             self.conflicts[key] = Conflict(f"it is {described}")
         elif len({field.shape for field in fields}) > 1:
             self.conflicts[key] = Conflict(f"it is {described} (`resize` would mend that)", is_of_size=True)

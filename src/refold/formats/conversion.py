@@ -36,10 +36,13 @@ class Conversion:
         self.keys: dict[str, str] = {}
         """What each field that is kept will be called."""
         self.is_foreign = output.source.reader.format != target
+        """The source is in another format."""
         self.is_return = self.is_foreign and target in output.source.native
-        self._target, partner = target, _PARTNERS[target]
+        """The source was converted from `target`, and now goes back."""
+        partner = _PARTNERS[target]
         remembers = partner in output.source.native and not self.is_return
         self.remembered: Mapping[str, Any] = {partner: output.source.native[partner]} if remembers else {}
+        """What the other format said of the dataset, kept for a later way back."""
         self._fields: dict[str, Field] = {}
         self._columns: dict[str, MakeColumn] = {}
 

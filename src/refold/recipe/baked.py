@@ -55,10 +55,7 @@ def find_baked(steps: Sequence[Listed], own: int, dataset: Dataset, parse: Parse
         states = fit.states if fit else {}
         applied = [*(_Applied(step, states.get(step.chain)) for step in listed[: entry["applied"]]), *applied]
         pairs = list(zip(steps, applied, strict=False))
-        differs = (
-            i for i, (ours, (theirs, _)) in enumerate(pairs) if ours.transform.identity() != theirs.transform.identity()
-        )
-        count = next(differs, len(pairs))
+        count = len(list(takewhile(lambda pair: _are_same(pair[0], pair[1].step), pairs)))
         shared = {step.chain: states[step.chain] for step in steps if step.chain in states and count >= own}
         is_same_recipe = bool(shared) and count == len(applied)
         if is_same_recipe or (count > best.steps and any(step.section != "fields" for step in steps[:count])):
@@ -66,8 +63,9 @@ def find_baked(steps: Sequence[Listed], own: int, dataset: Dataset, parse: Parse
             best = Baked(count, Schema.from_dict(entry["source"]["schema"]), shared)
             matched = applied[:count]
             extra = [step for step, _ in applied[count:] if step.transform.step_name != "encode"]
-    for unmatched in (each.step for each in applied if not any(each is other for other in matched)):
-        _check_unmatched(unmatched, steps, dataset)
+    for each in applied:
+        if not any(each is other for other in matched):
+            _check_unmatched(each.step, steps, dataset)
     if extra:
         others = listing(step.label for step in extra)
         told = f"{dataset.reader.name} was rewritten with the first steps of this recipe, and then {others}"
@@ -77,22 +75,28 @@ def find_baked(steps: Sequence[Listed], own: int, dataset: Dataset, parse: Parse
     return best
 
 
+def _are_same(ours: Listed, theirs: Listed) -> bool:
+    return bool(ours.transform.identity() == theirs.transform.identity())
+
+
 def _check_unmatched(applied: Listed, steps: Sequence[Listed], dataset: Dataset) -> None:
     """A field that is normalised twice still trains, and then drives the robot in the wrong units."""
+    if not applied.transform.changes_units:
+        return
 
     def keys_of(step: Listed) -> set[str]:
         patterns = getattr(step.transform, "keys", None) or ["*"]
         return {key for key in dataset.schema for pattern in patterns if fnmatchcase(key, pattern)}
 
     told = f"{dataset.reader.name} went through {applied.label} of another recipe in a rewrite"
-    for step in (step for step in steps if type(step.transform) is type(applied.transform)):
-        if applied.transform.changes_units and (both := keys_of(step) & keys_of(applied)):
+    for step in steps:
+        if type(step.transform) is type(applied.transform) and (both := keys_of(step) & keys_of(applied)):
             raise UsageError(
                 f"{told}, which this one would not undo, so {listing(sorted(both))} would get it twice. "
                 "Start the recipe with the rewrite's steps, or use its source.",
                 step=step.label,
             )
-    if steps and applied.transform.changes_units:
+    if steps:
         warn(f"{told}. This recipe's `apply` and `invert` will not, unless it starts with the rewrite's steps.")
 
 

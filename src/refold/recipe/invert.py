@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ from refold.data.errors import DataError, UsageError, listing, located
 from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, shape_fits
 from refold.data.values import Array, box, dense, lead_shape, unbox
 from refold.recipe.observe import flatten, to_array
-from refold.recipe.plan import Plan, Step
+from refold.recipe.plan import Plan, Step, later_steps
 from refold.recipe.trace import Trace
 from refold.transforms.ops import Compute
 
@@ -33,8 +32,10 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
     result = {key: given[key] for key in given if key not in plan.schema and key.removesuffix("_mask") in plan.schema}
     columns: dict[str, Column] = {SCRATCH_PREFIX + name: ArrayColumn(array) for name, array in trace.arrays.items()}
     all_finite = True
-    for key in (key for key in given if key not in result):
-        array = _checked(given[key], plan.schema[key], batched=trace.batch_size is not None)
+    for key, value in given.items():
+        if key in result:
+            continue
+        array = _checked(value, plan.schema[key], batched=trace.batch_size is not None)
         if key in plan.stepwise:
             _require_one_step(array, plan.schema[key], *plan.stepwise[key])
         all_finite = all_finite and (array.dtype.kind != "f" or bool(np.isfinite(array).all()))
@@ -45,7 +46,7 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
     keys = [key for key in episode.columns if not key.startswith(SCRATCH_PREFIX)]
     for key, values in episode.read(keys, np.arange(len(episode))).items():
         field = plan.input.get(key) or Field(key)
-        # Checked last, since padding may hold anything. What no step computed is the caller's own.
+        # Checked last, since padding may hold anything. A value that no step computed is passed on as it came.
         if not all_finite and not isinstance(episode.columns[key], ArrayColumn):
             _require_finite(values, field)
         restored = unbox(values, field)
@@ -54,7 +55,7 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
 
 
 def _require_one_step(array: Array, field: Field, label: str, own_axes: int) -> None:
-    if math.prod(lead_shape(array, field)[:0:-1][own_axes:]) > 1:
+    if later_steps(lead_shape(array, field)[1:], own_axes) > 1:
         raise UsageError(
             f"it comes before the window on {field.key!r}, so each step of the chunk is relative to a frame of its "
             "own, and the trace holds one. Pass one step, with the trace of its frame, or move this after `window`.",
@@ -92,14 +93,15 @@ def _checked(value: Any, field: Field, *, batched: bool) -> Array:
         if not field.is_numeric:
             return array
         if array.shape[1:] == (0,) and len(field.shape) > 1:
-            array = array.reshape(len(array), 0, *(side or 0 for side in field.shape[1:]))
+            array = array.reshape(len(array), 0, *field.fixed_shape[1:])
         # A model predicts any number of boxes, points or tokens, perhaps with a score beside each.
         expected = (None,) * len(field.shape) if field.kind in ("boxes", "points", "tokens") else field.shape
         least = {"boxes": 4, "points": 2}.get(field.kind, 0)
         element = array.shape[max(1, array.ndim - len(expected)) :]
         if array.dtype == object or not shape_fits(element, expected) or array.shape[-1] < least:
+            found = array.shape if batched else array.shape[1:]
             raise DataError(
-                f"it is {describe_shape(array.shape[not batched :])}, but the recipe gives {field.describe()}. "
+                f"it is {describe_shape(found)}, but the recipe gives {field.describe()}. "
                 "Pass that, with any further axes in front."
             )
         return array

@@ -94,10 +94,11 @@ def _source(given: Any) -> Source:
         steps = [step.transform for step in prepare.steps]
     else:
         steps = list(parse_steps("prepare", prepare or ()))
-    for step in (step for step in steps if isinstance(step, FittedTransform) and step.needs_data):
-        raise UsageError(
-            f"`{step.step_name}` must be fitted, so put it in the recipe. There, each source gets its own."
-        )
+    for step in steps:
+        if isinstance(step, FittedTransform) and step.needs_data:
+            raise UsageError(
+                f"`{step.step_name}` must be fitted, so put it in the recipe. There, each source gets its own."
+            )
     listed = list_steps({"prepare": steps})
     return Source(dataset, float(weight), [step._replace(label=f"its own {step.label}") for step in listed])
 
@@ -114,8 +115,10 @@ class _Blanks(Transform):
 
     def stand_ins(self, schema: Schema) -> Iterator[tuple[str, bool | int]]:
         for key in self.fields:
-            yield from [] if key in schema else [(key, 0)]
-            yield from [] if mask_key(key) in schema else [(mask_key(key), key in schema)]
+            if key not in schema:
+                yield key, 0
+            if mask_key(key) not in schema:
+                yield mask_key(key), key in schema
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         for key, value in self.stand_ins(schema):

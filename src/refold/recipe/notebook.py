@@ -27,15 +27,16 @@ def field_rows(plan: Plan) -> Iterator[FieldRow]:
 
     for key in {**plan.input, **plan.schema}:
         lineage = plan.lineage.get(key)
-        step = "removed" if key not in plan.schema else (lineage.computed_by or lineage.named_by) if lineage else ""
-        yield FieldRow(key, describe(plan.input.get(key)), describe(plan.schema.get(key)), step)
+        step = (lineage.computed_by or lineage.named_by) if lineage else ""
+        before, after = describe(plan.input.get(key)), describe(plan.schema.get(key))
+        yield FieldRow(key, before, after, step if after else "removed")
 
 
 def step_rows(plan: Plan) -> Iterator[tuple[str, str, str, str]]:
     """The label, what it writes, its scope and its inverse."""
     for step in plan.steps:
         written = dict.fromkeys(key for op in step.ops for key in op.flows if key in step.after)
-        yield step.label, listing(written, 6), step.scope + ", random" * step.is_random, step.inverse
+        yield step.label, listing(written, 6), f"{step.scope}, random" if step.is_random else step.scope, step.inverse
 
 
 def plan_html(plan: Plan) -> str:

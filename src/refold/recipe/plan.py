@@ -69,6 +69,7 @@ class Step:
 
     @cached_property
     def _kept(self) -> frozenset[str]:
+        """The keys that outlive the step."""
         return frozenset([*self.after, *self.trace_keys])
 
     @cached_property
@@ -86,6 +87,7 @@ class Step:
         return op if all(read in self.after and read not in written for read in op.flows[key]) else None
 
     def must_store(self, key: str) -> bool:
+        """Whether a rewrite has to save this scratch field for its output to be inverted."""
         undos = (undo for undo in self.undos if undo.after_storage)
         return not self.rederive(key) and any(key in reads for undo in undos for reads in undo.op.flows.values())
 
@@ -145,7 +147,10 @@ class Plan:
 
     @cached_property
     def stepwise(self) -> Mapping[str, tuple[str, int]]:
-        """The outputs windowed after a step with a `one_frame` inverse: its label, and how many time axes it saw."""
+        """The outputs that `invert` takes one step at a time, since a window follows a `one_frame` inverse.
+
+        Each has the label of the step with that inverse, and the number of time axes that it saw.
+        """
         bound: dict[str, tuple[str, int]] = {}
         for step in self.steps:
             for op in step.ops:
@@ -156,7 +161,7 @@ class Plan:
         return {
             key: bound[key]
             for key, field in self.schema.items()
-            if key in bound and field.dtype != "bool" and math.prod(field.window[::-1][bound[key][1] :]) > 1
+            if key in bound and field.dtype != "bool" and later_steps(field.window, bound[key][1]) > 1
         }
 
     def __repr__(self) -> str:
@@ -220,7 +225,9 @@ class Plan:
         """Where each output that some step names comes from."""
         known: dict[str, Lineage] = {}
         for step in self.steps:
-            for op in step.ops if step.section != "fields" else ():
+            if step.section == "fields":
+                continue
+            for op in step.ops:
                 flowed = {}
                 for key, reads in op.flows.items():
                     sources = [known.get(read) or Lineage(frozenset([read]), None, step.label) for read in reads]
@@ -239,6 +246,11 @@ class Lineage:
     named_by: str
 
 
+def later_steps(window: Sequence[int], own_axes: int) -> int:
+    """How many steps lie on the time axes that were put before the innermost `own_axes`."""
+    return math.prod(window[: max(0, len(window) - own_axes)])
+
+
 StateOf = Callable[[Listed, Plan], Any]
 
 
@@ -251,10 +263,10 @@ def make_plan(listed: Iterable[Listed], schema: Schema, state_of: StateOf) -> Pl
         with blame(entry.label):
             if isinstance(transform, FittedTransform) and transform.needs_data:
                 transform = transform.with_state(state_of(entry, plan))
-            names += [transform.step_name] * (entry.section == "transforms")
-            context = StepContext(
-                entry.label, f"{transform.step_name}/{names.count(transform.step_name)}", position=len(plan.steps)
-            )
+            if entry.section == "transforms":
+                names.append(transform.step_name)
+            random_name = f"{transform.step_name}/{names.count(transform.step_name)}"
+            context = StepContext(entry.label, random_name, position=len(plan.steps))
             step = _bind(transform, context, entry.section, plan.schema)
         with located(step=entry.label):
             _check_order(step, plan)

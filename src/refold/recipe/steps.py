@@ -31,7 +31,7 @@ class Fit(NamedTuple):
     states: Mapping[str, Mapping[str, Any]]
     """By chain: the step's `name` and its `state`."""
     episodes: int | None = None
-    """How many the last of those steps saw."""
+    """How many episodes the last fitted step saw."""
     prepared: str | None = None
     """In a mixture: a fingerprint of the source's own steps."""
     stand_ins: Mapping[str, int] = {}
@@ -69,7 +69,8 @@ def basis_of(steps: Sequence[Listed]) -> str:
 
 
 def _label(section: str, number: int, name: object = None) -> str:
-    return f"{'prepare ' * (section == 'prepare')}step {number}" + (f" ({name})" if name else "")
+    label = f"prepare step {number}" if section == "prepare" else f"step {number}"
+    return f"{label} ({name})" if name else label
 
 
 def parse_steps(section: str, given: Any) -> tuple[Transform, ...]:

@@ -58,9 +58,10 @@ def as_ints(cells: Array) -> tuple[Array, Array]:
         numbers = as_floats(numbers)
         odd = (numbers != np.rint(numbers)) | (numbers < -(2.0**63)) | (numbers >= 2.0**63)
         if odd.any():
-            _int(numbers[odd][0])
+            _int(numbers[odd][0])  # It raises, and says why.
     elif numbers.dtype.kind in "uO" and len(numbers):
-        _int(numbers.min()), _int(numbers.max())
+        for extreme in (numbers.min(), numbers.max()):
+            _int(extreme)  # It raises for one outside int64.
     return numbers.astype(np.int64, copy=False), present
 
 

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class ColumnCodes:
 
         `table` maps each name to its values. `rounding="floor"` gives NeMo's ids for floats.
         """
-        if rounding not in ("nearest", "floor"):
+        if rounding not in get_args(Rounding):
             raise UsageError(f"no rounding {rounding!r}. Choose 'nearest' or 'floor'.")
         names = list(getattr(table, "column_names", table))
         specs = None if columns is None else parse_columns(columns)
@@ -150,7 +150,8 @@ class ColumnCodes:
         try:
             columns = copy.deepcopy(data["columns"])
             states = [column.pop("fitted") for column in columns]
-            rounding = {"nearest": "nearest", "floor": "floor"}[data["rounding"]]
+            if (rounding := data["rounding"]) not in get_args(Rounding):
+                raise KeyError(rounding)
             specs = zip(parse_columns(columns), states, strict=True)
             return cls([CODERS[spec.code_type](spec, state, rounding) for spec, state in specs])
         except (KeyError, TypeError, AttributeError, ValueError, ArithmeticError) as error:

@@ -38,11 +38,14 @@ def fit_coders(specs: Sequence[ColumnSpec], chunks: Iterable[Mapping[str, Array]
                 rows[: len(numbers), lanes[survey.spec.name]] = numbers
         pooled.add(rows)
     quantiles = functools.cache(pooled.quantiles)
+
+    def quantiles_of(name: str, fractions: Array) -> Array:
+        return quantiles(tuple(fractions))[:, lanes[name]]
+
     coders = []
     for survey in surveys:
         with located(field=survey.spec.name), np.errstate(all="ignore"):
-            lane = lanes.get(survey.spec.name)
-            coders.append(survey.coder(lambda at, lane=lane: quantiles(tuple(at))[:, lane], rounding))  # type: ignore[misc]
+            coders.append(survey.coder(functools.partial(quantiles_of, survey.spec.name), rounding))
     return coders
 
 
@@ -90,7 +93,7 @@ class _Survey:
             raise DataError("there are no cells to fit on. Give it some, or leave the column out.")
         if spec.code_type == "category":
             values = sorted(self._categories - {None}, key=lambda value: (isinstance(value, str), value))
-            return CategoryCoder(spec, {"values": values + [None] * (None in self._categories)}, rounding)
+            return CategoryCoder(spec, {"values": [*values, None] if None in self._categories else values}, rounding)
         if not self._count:  # Every cell is missing, and still needs its code.
             self._count, self._ends, self._tallies = 1, [0, 0], [(np.zeros(1, np.int64), np.ones(1))]
             quantiles = np.zeros_like

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from refold.data.errors import DataError, UsageError, located
+from refold.data.errors import DataError, UsageError
 from refold.data.values import Array
 from refold.tokens.coders import MISSING_TEXT
 from refold.tokens.digits import Range
@@ -157,11 +157,11 @@ class TabularTokenizer:
                 column = int(np.searchsorted(self._offsets, place - origins[row], "right")) - 1
                 start, stop = self._ranges[place - origins[row]]
                 if not start <= ids[place] < stop:
-                    with located(field=list(self._sizes)[column]):
-                        raise DataError(
-                            f"the id {ids[place]} at position {place} is outside {start} to {stop - 1}. "
-                            "Sample within `next_range`, and decode with the codes that encoded."
-                        )
+                    raise DataError(
+                        f"the id {ids[place]} at position {place} is outside {start} to {stop - 1}. "
+                        "Sample within `next_range`, and decode with the codes that encoded.",
+                        field=list(self._sizes)[column],
+                    )
         return ids, starts, stops, origins
 
     def _unknown(self, id: int) -> DataError:

@@ -20,10 +20,10 @@ from refold.media.warp import Warp
 from refold.transforms.base import Transform, pick, transform
 from refold.transforms.frame import Axis, Turning, mirror, turn
 from refold.transforms.geometry import Geometric
-from refold.transforms.model_input import SHIFTED
 from refold.transforms.ops import Compute, Note, Part
 from refold.transforms.options import ImageSize, Keys, option
 from refold.transforms.resize import Resampling
+from refold.transforms.to_float import SHIFTED
 
 
 def _ordered(ends: tuple[float, float]) -> tuple[float, float]:

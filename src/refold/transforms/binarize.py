@@ -39,7 +39,8 @@ class Binarize(OnDimensions):
 
     @model_validator(mode="after")
     def _options_agree(self) -> Any:
-        if self.threshold != 0.5 if self.method == "settled" else self.between != (0.05, 0.95):
+        has_unused = self.threshold != 0.5 if self.method == "settled" else self.between != (0.05, 0.95)
+        if has_unused:
             raise ValueError("`threshold` goes with `method: threshold`, and `between` with `method: settled`")
         if not self.between[0] <= self.between[1]:
             raise ValueError("`between` takes two rising numbers")
@@ -60,11 +61,13 @@ class Binarize(OnDimensions):
         treated = self.treated(field, vectors.shape[-1])
         require_finite(vectors, treated, np.arange(len(vectors)) if self.method == "settled" else None)
         # In the values' own precision, where a stored 0.95 equals the limit of 0.95.
-        limits = np.array([*self.between, self.threshold], field.dtype if "float" in field.dtype else float)
-        decided: Array = vectors > limits[2]
+        low, high, threshold = np.array(
+            [*self.between, self.threshold], field.dtype if "float" in field.dtype else float
+        )
+        decided: Array = vectors > threshold
         if self.method == "settled":
-            is_open = vectors > limits[1]
-            settled = is_open | (vectors < limits[0])
+            is_open = vectors > high
+            settled = is_open | (vectors < low)
             frames = np.arange(len(vectors)).reshape(-1, *[1] * (vectors.ndim - 1))
             following = np.minimum.accumulate(np.where(settled, frames, len(vectors) - 1)[::-1])[::-1]
             decided = np.take_along_axis(np.where(settled, is_open, vectors), following, axis=0)

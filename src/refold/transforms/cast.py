@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import AfterValidator
 
 from refold.data.errors import DataError
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.media.codecs import with_fitting_encoding
 from refold.transforms.base import Transform, require_numbers, transform
-from refold.transforms.declare import numeric_dtype
 from refold.transforms.ops import Compute, Note, Part, Undo
-from refold.transforms.options import Keys, option
+from refold.transforms.options import Keys, NumericDtype, option
 
 Rounding = Literal["nearest", "truncate"]
 
@@ -33,7 +31,7 @@ class Cast(Transform):
     """
 
     keys: Keys = option(about="Names or globs.")
-    dtype: Annotated[str, AfterValidator(numeric_dtype)] = option(about="Such as `float32`, `uint16` or `bool`.")
+    dtype: NumericDtype = option(about="Such as `float32`, `uint16` or `bool`.")
     rounding: Rounding | None = option(None, "How to treat a value that lies between two of the new type.")
     clip: bool = option(False, "Bring values past the new type's range to its limits.")
 
@@ -73,11 +71,7 @@ def convert(values: Array, dtype: str, rounding: Rounding | None = None, clip: b
             if not clip:
                 refuse(overflowed, "is out of range for", mend_range)
             if not from_float and not rounding:
-                refuse(
-                    (result.astype(values.dtype) != values) & ~overflowed,
-                    "would be rounded in",
-                    mend_fraction,
-                )
+                refuse((result.astype(values.dtype) != values) & ~overflowed, "would be rounded in", mend_fraction)
         return np.where(overflowed, np.copysign(largest, result), result).astype(target)
 
     whole = values

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,10 @@ class Choose(Transform):
     def bind(self, schema: Schema) -> Iterable[Part]:
         sources = self._sources(schema)
         names = {old: new for new, old in sources.items() if old != new}
-        for step in (Select(keys=tuple(sources.values())), *([Rename(keys=names)] if names else [])):
+        steps: list[Transform] = [Select(keys=tuple(sources.values()))]
+        if names:
+            steps.append(Rename(keys=names))
+        for step in steps:
             for part in list(step.bind(schema)):
                 schema = part.reshape(schema) if isinstance(part, Op) else schema
                 yield part
@@ -94,15 +96,17 @@ class Choose(Transform):
     def _first(
         self, name: str, section: str, candidates: Sequence[str], fields: Sequence[Field], likely: Sequence[str]
     ) -> str | None:
-        keys = [field.key for field in fields]
-        # In a mixture each source also has the cameras of the others, in black. Its own come first.
-        for among, pattern in product(([field.key for field in fields if not field.is_stand_in], keys), candidates):
-            matches = _matching(pattern, among)
-            if len(matches) > 1 and among is not keys:
-                raise UsageError(
-                    f"more than one field could be {name!r}. {_offer(section, f'{{{name}: KEY}}', matches)}"
-                )
+        """The first candidate's key among `fields`. `section` and `likely` are for the message if there is none."""
+        own = [field.key for field in fields if not field.is_stand_in]
+        for pattern in candidates:
+            if len(matches := _matching(pattern, own)) > 1:
+                offer = _offer(section, f"{{{name}: KEY}}", matches)
+                raise UsageError(f"more than one field could be {name!r}. {offer}")
             if matches:
+                return matches[0]
+        # In a mixture each source also has the cameras of the others, in black. Any of those will do.
+        for pattern in candidates:
+            if matches := _matching(pattern, [field.key for field in fields]):
                 return matches[0]
         if name in self.optional:
             return None

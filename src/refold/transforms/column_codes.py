@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -97,8 +96,11 @@ class CodeColumns(FittedTransform):
             lengths = [sizes[name] for name in names]
             tokens = Field(key, "tokens", "int64", (sum(lengths),), window=field.window, ahead=field.ahead)
             bounds = [_bound(codes, columns[name], field) for name in names]
-            is_ranked = (columns[name].get("args", {}).get("transform") == "quantile" for name in names)
-            clamped = {name: columns[name]["fitted"]["range"] for name in compress(names, is_ranked)}
+            clamped = {
+                name: columns[name]["fitted"]["range"]
+                for name in names
+                if columns[name].get("args", {}).get("transform") == "quantile"
+            }
             gauges = partial(_gauges, codes, [columns[name] for name in names], field)
             yield Gauged(tokens, [field], partial(_encode, codes, field, clamped), takes="columns", gauges=gauges)
             decode = partial(_decode, codes, field, lengths)
@@ -155,7 +157,7 @@ def _lanes(values: Array, field: Field) -> Iterator[tuple[str, Array]]:
     """The cells of each dimension, with frames and time pooled."""
     names, cells = element_names(field), elements(values, field)
     if is_boxed(cells) and field.shape:
-        absent = np.full([side or 0 for side in field.shape], None)
+        absent = np.full(field.fixed_shape, None)
         cells = np.array([absent if cell is None else cell for cell in cells])
     return zip(names, cells.reshape(len(cells), len(names)).T, strict=True)
 
@@ -182,13 +184,13 @@ def _decode(codes: ColumnCodes, field: Field, lengths: Sequence[int], values: Ar
     lanes = [_as_stored(codes.decode(name, own), field) for name, own in zip(element_names(field), cells, strict=True)]
     rows = np.stack(lanes, axis=1)
     if not is_boxed(rows):
-        return rows.reshape(*ids.shape[:-1], *(side or 0 for side in field.shape))
+        return rows.reshape(*ids.shape[:-1], *field.fixed_shape)
     if not field.shape:
         return rows.reshape(ids.shape[:-1])
     absent = np.equal(rows, np.array(None))
     if (absent.any(axis=1) != absent.all(axis=1)).any():
         raise DataError(f"the ids leave some dimensions missing, which {field.dtype} cannot hold. Discard the value.")
-    shape = [side or 0 for side in field.shape]
+    shape = field.fixed_shape
     return box((None if row[0] is None else row.astype(field.dtype).reshape(shape) for row in rows), ids.shape[:-1])
 
 
@@ -210,7 +212,7 @@ def _as_stored(cells: Array, field: Field) -> Array:
 
 def _gauges(codes: ColumnCodes, columns: Sequence[Mapping[str, Any]], field: Field) -> list[Gauge]:
     ends = np.array([c["fitted"]["range"] if c["code_type"] == "float" else (np.nan, np.nan) for c in columns], float)
-    low, high = ends.T.reshape(2, *(side or 0 for side in field.shape))
+    low, high = ends.T.reshape(2, *field.fixed_shape)
     ranges = [(lane, ids) for lane, column in enumerate(columns) for ids in codes.ranges(column["name"])]
     sizes = [stop - start for _, (start, stop) in ranges]
     return [Limits(low, high, True), IdRanges(sizes, [lane for lane, _ in ranges])]

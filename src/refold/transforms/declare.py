@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-import numpy as np
-from pydantic import NonNegativeInt, field_validator, model_serializer
+from pydantic import NonNegativeInt, model_serializer
 
-from refold.data.errors import UsageError, located, suggest
+from refold.data.errors import UsageError, located
 from refold.data.field import Field, Kind, describe_shape, shape_fits
 from refold.data.kinds import INTRINSICS_SHAPES, attach_cameras, attach_rows
 from refold.data.schema import Schema
 from refold.transforms.base import Transform, transform
 from refold.transforms.ops import Move, Part
-from refold.transforms.options import Options, option
+from refold.transforms.options import AnyDtype, Options, option
 
 
 class FieldSpec(Options):
@@ -28,26 +27,13 @@ class FieldSpec(Options):
     names: tuple[str, ...] | None = None
     channels_first: bool | None = None
     shape: tuple[NonNegativeInt | None, ...] | None = None
-    dtype: str | None = None
-
-    @field_validator("dtype")
-    @classmethod
-    def _known_dtype(cls, name: str | None) -> str | None:
-        return name if name in (None, "string") else numeric_dtype(str(name))
+    dtype: AnyDtype | None = None
 
     @model_serializer
     def stated(self) -> dict[str, Any]:
         """`camera: null` detaches a field, so there null differs from saying nothing."""
         given = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
         return {name: value for name, value in given.items() if value is not None or name in ("camera", "rows")}
-
-
-def numeric_dtype(name: str) -> str:
-    choices = ["bool", "float16", "float32", "float64"]
-    choices += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-    if name not in choices:
-        raise ValueError(f"no such dtype. {suggest(name, choices)}")
-    return np.dtype(name).name
 
 
 @transform("declare")
@@ -68,13 +54,14 @@ class Declare(Transform):
 def declare(schema: Schema, specs: Mapping[str, FieldSpec]) -> Schema:
     """Apply a recipe's statements, and tie the fields whose kind changed to their cameras."""
     before = schema
-    placed: set[str] = set()
+    placed: set[str] = set()  # The fields whose camera is not to be guessed.
     for pattern, spec in specs.items():
         stated = spec.stated()
         for field in schema.match([pattern]):
             with located(field=field.key):
                 schema = schema.with_fields([_restated(field, stated)])
-            placed.update([field.key] if "camera" in stated else [])
+            if "camera" in stated:
+                placed.add(field.key)
     changed = {key for key in schema if schema[key].kind != before[key].kind}
     if not any(schema[key].kind == "image" for key in changed):
         placed |= set(schema) - changed

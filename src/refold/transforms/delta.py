@@ -18,9 +18,9 @@ from refold.transforms.base import require_numbers, transform
 from refold.transforms.dimensions import (
     Dims,
     OnDimensions,
-    as_floats,
     as_vectors,
     flags,
+    float_field,
     positions,
     require_finite,
     restore,
@@ -49,13 +49,13 @@ class Delta(OnDimensions):
     )
     angle_range: tuple[float, float] = option((-math.pi, math.pi), "One turn, such as [0, 360].")
 
+    changes_units = True
+
     @model_validator(mode="after")
     def _rising_range(self) -> Any:
         if not 0 < self.angle_range[1] - self.angle_range[0] < math.inf:
             raise ValueError("`angle_range` takes two rising numbers")
         return self
-
-    changes_units = True
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         state = schema[self.state or ("observation.state" if "observation.state" in schema else "observation/state")]
@@ -78,8 +78,8 @@ class Delta(OnDimensions):
                 raise UsageError(f"{field.key!r} less itself is 0. Leave it out of `keys`.")
             pairs = cache(partial(self._pairs, field, state))
             if (width := width_of(field)) and (state_width := width_of(state)):
-                pairs(width, state_width)
-            relative = as_floats(field)
+                pairs(width, state_width)  # So that wrong options fail in the plan.
+            relative = float_field(field)
             shift = partial(self._shift, pairs, state.key)
             yield Compute(relative, [field, current], partial(shift, -1, relative), takes="arrays")
             # Rounding grows with the values, of which no size is known here.
@@ -118,6 +118,7 @@ class Delta(OnDimensions):
         return own, theirs, angles[own]
 
     def _shift(self, pairs: Any, state_key: str, sign: int, output: Field, values: Array, state: Array) -> Array:
+        """Subtract the state, or with a `sign` of 1 add it. `pairs` is `_pairs`, short of the two widths."""
         vectors = as_vectors(values, output).astype(np.float64)
         own, theirs, angles = pairs(vectors.shape[-1], state.shape[-1])
         require_finite(vectors, np.bincount(own, minlength=vectors.shape[-1]) > 0)

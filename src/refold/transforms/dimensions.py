@@ -1,4 +1,4 @@
-"""What the steps on vectors of numbers share: choosing fields and dimensions, and pooling their statistics."""
+"""What the steps on vectors of numbers share: choosing fields and dimensions, and keeping their dtypes."""
 
 from __future__ import annotations
 
@@ -9,23 +9,27 @@ from typing import Any
 import numpy as np
 from pydantic import StrictInt, StrictStr, model_validator
 
-from refold.data.errors import DataError, UsageError, listing, located, suggest
-from refold.data.field import Field, mask_key
+from refold.data.errors import DataError, UsageError, listing, suggest
+from refold.data.field import Field, Kind, mask_key
 from refold.data.schema import Schema
-from refold.data.statistics import Statistics
-from refold.data.values import Array, dense, resolve
+from refold.data.values import Array
 from refold.media.codecs import with_fitting_encoding
-from refold.transforms.base import Scan, Transform, pick, require_numbers
+from refold.transforms.base import Transform, pick, require_numbers
 from refold.transforms.cast import convert
 from refold.transforms.options import Keys, option
 
 Dims = tuple[StrictInt | StrictStr, ...]
 """Positions on the last axis: numbers, which count from the end if negative, or the field's `names`."""
 
-STATE_ITS_SHAPE = "Fit the recipe to a dataset, or state it, as in `fields: {{{}: {{shape: [7]}}}}`."
+VECTOR_KINDS: tuple[Kind, ...] = ("array", "category", "tokens")
 
 
-def pick_numbers(schema: Schema, keys: Sequence[str], kinds: Sequence[Any] = ("array",)) -> list[Field]:
+def state_its_shape(key: str) -> str:
+    """The remedy for a field whose width is not known."""
+    return f"Fit the recipe to a dataset, or state it, as in `fields: {{{key}: {{shape: [7]}}}}`."
+
+
+def pick_numbers(schema: Schema, keys: Sequence[str], kinds: Sequence[Kind] = ("array",)) -> list[Field]:
     """As `pick`, and a glob also passes over the masks of other fields."""
     masks = {mask_key(key) for key in schema} - set(keys)
     fields = [field for field in pick(schema, keys, kinds) if field.key not in masks]
@@ -45,7 +49,8 @@ def as_vectors(values: Array, field: Field) -> Array:
     return np.asarray(values) if field.shape else np.asarray(values)[..., None]
 
 
-def as_floats(field: Field) -> Field:
+def float_field(field: Field) -> Field:
+    """The field as float32, unless it is float64."""
     return with_fitting_encoding(field.replace(dtype="float64" if field.dtype == "float64" else "float32"))
 
 
@@ -124,8 +129,8 @@ class OnDimensions(Transform):
         given = next((given for given in (mask, self.dims, self.skip) if given is not None), None)
         if given is None:
             return None
-        chosen: Array = flags(given, field, width) != (self.skip is not None)
-        return chosen
+        named = flags(given, field, width)
+        return named if self.skip is None else ~named
 
     def treated(self, field: Field, width: int) -> Array:
         chosen = self.chosen(field, width)
@@ -133,6 +138,7 @@ class OnDimensions(Transform):
 
 
 def require_finite(vectors: Array, treated: Array | bool = True, frames: Array | None = None) -> None:
+    """`frames` numbers the first axis, for the message."""
     finite = np.isfinite(vectors)
     if not finite.all() and (bad := ~finite & treated).any():
         at = np.argwhere(bad)[0]
@@ -141,60 +147,3 @@ def require_finite(vectors: Array, treated: Array | bool = True, frames: Array |
             "Mend the value where it is made, or leave its episode out.",
             frame=None if frames is None else int(frames[at[0]]),
         )
-
-
-def pool(
-    scan: Scan,
-    fields: Sequence[Field],
-    treated: Mapping[str, Array],
-    *,
-    quantiles: Sequence[str],
-    per_step: bool = False,
-    skip_padding: bool = False,
-) -> dict[str, Statistics]:
-    """Each field's statistics, in one pass. `quantiles` are the keys that need them."""
-    pooled = {}
-    for field in fields:
-        shape = [side or 0 for side in (*field.window[-1:] * per_step, *(field.shape or (1,)))]
-        pooled[field.key] = Statistics(shape, field.dtype, quantiles=field.key in quantiles)
-    masks = {field.key: mask_key(field.key) for field in fields if skip_padding and field.window}
-
-    def prepare(values: Mapping[str, Array], frames: Array) -> Mapping[str, Array]:
-        prepared = {}
-        for field in fields:
-            vectors, real = _vectors_and_presence(values[field.key], field)
-            if field.key in masks:
-                real = real & values[masks[field.key]]
-            real = real.reshape(real.shape + (1,) * (vectors.ndim - real.ndim))
-            finite = np.isfinite(vectors)
-            if not (finite.all() and real.all()):
-                with located(field=field.key):
-                    require_finite(vectors, real & treated.get(field.key, True), frames)
-                vectors = np.where(finite & real, vectors, np.nan)
-            prepared[field.key] = vectors
-        return prepared
-
-    for values in scan([*pooled, *masks.values()], prepare):
-        for key, statistics in pooled.items():
-            statistics.add(values[key])
-    for key, statistics in pooled.items():
-        if ((statistics.moments().n == 0) & treated.get(key, True)).any():
-            cause = "some step of its window is always padding" if per_step and key in masks else "no frame has a value"
-            raise DataError(f"there is nothing to fit: {cause}. Check the split and the steps before.", field=key)
-    return pooled
-
-
-def require_fixed_shape(field: Field) -> None:
-    if field.is_ragged:
-        raise UsageError(f"{field.key!r} is {field.describe()}, and statistics need a fixed shape. Leave it out.")
-
-
-def _vectors_and_presence(values: Array, field: Field) -> tuple[Array, Array]:
-    stacked = dense(values, field)
-    if stacked is not None:
-        return as_vectors(stacked, field), np.array(True)
-    present = np.array([cell is not None for cell in values.flat]).reshape(values.shape)
-    stacked = np.zeros(values.shape + tuple(side or 0 for side in field.shape), field.dtype)
-    if present.any():
-        stacked[present] = [resolve(cell) for cell in values[present]]
-    return as_vectors(stacked, field), present

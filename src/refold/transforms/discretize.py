@@ -10,22 +10,21 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
-from refold.data.errors import DataError, UsageError, listing
+from refold.data.errors import DataError, UsageError
 from refold.data.field import Field, describe_shape, shape_fits
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.transforms.base import FittedTransform, Scan, transform
 from refold.transforms.dimensions import (
     pick_numbers,
-    pool,
     require_finite,
-    require_fixed_shape,
     restore,
     rounding_error,
 )
 from refold.transforms.gauges import Gauge, Gauged, IdRanges, Limits
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, option
+from refold.transforms.pooling import pool, require_fixed_shape, state_of
 
 Outside = Literal["clip", "token", "error"]
 
@@ -68,8 +67,8 @@ class Discretize(FittedTransform):
 
     @property
     def _indices(self) -> tuple[int, int]:
-        """The first and the last that have an id."""
-        return -(self.below == "token"), self.bins - (self.above != "token")
+        """The first and the last bin that have an id. -1 and `bins` stand for the values outside the edges."""
+        return -1 if self.below == "token" else 0, self.bins if self.above == "token" else self.bins - 1
 
     def fit(self, schema: Schema, scan: Scan) -> Any:
         fields = pick_numbers(schema, self.keys)
@@ -95,7 +94,7 @@ class Discretize(FittedTransform):
             yield Undo(Compute(field, [tokens], decode, takes="arrays"), bound)
 
     def _gauges(self, edges: Array, field: Field) -> list[Gauge]:
-        width = math.prod(side or 0 for side in field.shape)
+        width = math.prod(field.fixed_shape)
         limits = Limits(edges[..., 0], edges[..., -1], True, {"range": None} if self.range else None)
         evenly_filled = {"method": "quantile", "range": None} if self.method == "uniform" else None
         return [limits, IdRanges([self.bins] * width, range(width), evenly_filled)]
@@ -104,9 +103,7 @@ class Discretize(FittedTransform):
         """Along the last axis, for each dimension or for all alike."""
         if self.range:
             return np.linspace(*self.range, self.bins + 1)
-        if field.key not in self.state:
-            raise UsageError(f"it was fitted to {listing(self.state)}, not to {field.key!r}. Fit the recipe again.")
-        edges = np.array(self.state[field.key], np.float64)
+        edges = np.array(state_of(self.state, field.key), np.float64)
         if edges.shape != (*(field.shape or (1,)), 2 if self.method == "uniform" else self.bins + 1):
             raise UsageError(
                 f"it was fitted to {describe_shape(edges.shape[:-1])}, but {field.key!r} is {field.describe()}. "

@@ -72,8 +72,9 @@ class Filter(Transform):
             field = schema[self.where]
             if any(side != 1 for side in field.shape) or field.window or field.dtype == "opaque":
                 raise UsageError(f"`where` needs single values, but {field.key!r} is {field.describe()}.")
-            rows = None if conditions else partial(self._kept_rows, field, self._test(field))
-            conditions.append(partial(self._holds, field, self._test(field)))
+            test = self._test(field)
+            rows = None if conditions else partial(self._kept_rows, field, test)
+            conditions.append(partial(self._holds, field, test))
         yield Keep(
             lambda episode: all(condition(episode) for condition in conditions) != self.exclude,
             check_dataset=self._check_positions,

@@ -49,10 +49,7 @@ class Pad(Filling):
     def _options_agree(self) -> Pad:
         if self.size and self.square:
             raise ValueError("give `size` or `square`, not both")
-        for prefix, mode, value in (
-            ("", self.mode, self.value),
-            ("depth_", self.depth_mode, self.depth_value),
-        ):
+        for prefix, mode, value in (("", self.mode, self.value), ("depth_", self.depth_mode, self.depth_value)):
             if mode != "constant" and np.any(value):
                 raise ValueError(f"`{prefix}value` has no use with `{prefix}mode: {mode}`. Remove one of them")
         return self

@@ -67,6 +67,8 @@ class Drop(Transform):
 
 
 class _Mapping(Transform):
+    """A step whose one option, the mapping `keys`, may stand in place of its options."""
+
     @model_validator(mode="before")
     @classmethod
     def _bare_mapping(cls, given: Any) -> Any:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pydantic import JsonValue, NonNegativeInt, PrivateAttr, field_serializer, field_validator
+from pydantic import JsonValue, NonNegativeInt, PrivateAttr, field_serializer
 
 from refold.data.errors import DataError, UsageError
 from refold.data.field import Field, Kind, describe_shape, shape_fits
@@ -20,9 +20,9 @@ from refold.data.values import Array, box, unbox
 from refold.media.codecs import with_fitting_encoding
 from refold.transforms.base import Transform, require_unused, transform
 from refold.transforms.cast import convert
-from refold.transforms.declare import numeric_dtype, unmet_need
+from refold.transforms.declare import unmet_need
 from refold.transforms.ops import Compute, Part
-from refold.transforms.options import Keys, option
+from refold.transforms.options import AnyDtype, Keys, option
 
 FUNCTIONS: Registry[Callable[..., Any]] = Registry("function")
 
@@ -46,17 +46,12 @@ class Map(Transform):
     arguments: Mapping[str, JsonValue] | None = option(None, "Keyword arguments for the function.")
     into: str | None = option(None, "Call the function with all of `keys` at once, and write this field.", min_length=1)
     batch: bool = option(False, "Call it once per batch, with an array or a list, and take one result per sample.")
-    dtype: str | None = option(None, "Of the result, such as `float32` or `string`.")
+    dtype: AnyDtype | None = option(None, "Of the result, such as `float32` or `string`.")
     shape: tuple[NonNegativeInt | None, ...] | None = option(None, "Of one result, with null for a side that varies.")
     kind: Kind | None = option(None, "Of the result.")
 
-    # Nothing shows whether two bare callables do the same, since each may read anything in its process.
+    # Two bare callables may look alike and do different things, so each step gets an identity of its own.
     _unique: str = PrivateAttr(default_factory=partial(secrets.token_hex, 8))
-
-    @field_validator("dtype")
-    @classmethod
-    def _known_dtype(cls, name: str | None) -> str | None:
-        return name if name in (None, "string") else numeric_dtype(str(name))
 
     @field_serializer("function")
     def _name(self, function: str | Callable[..., Any]) -> str:
@@ -87,7 +82,8 @@ class Map(Transform):
         fields = schema.match(self.keys)
         if self.into is not None and self.into not in [field.key for field in fields]:
             require_unused(schema, self.into)
-        for reads in [fields] if self.into else [[field] for field in fields]:
+        calls = [fields] if self.into else [[field] for field in fields]
+        for reads in calls:
             result = self._result(reads)
             if self.batch:
                 yield Compute(

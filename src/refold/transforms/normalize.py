@@ -17,17 +17,16 @@ from refold.data.values import Array
 from refold.transforms.base import FittedTransform, Scan, transform
 from refold.transforms.dimensions import (
     OnDimensions,
-    as_floats,
     as_vectors,
-    pool,
+    float_field,
     require_finite,
-    require_fixed_shape,
     restore,
     width_of,
 )
 from refold.transforms.gauges import Gauged
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import option
+from refold.transforms.pooling import pool, require_fixed_shape, state_of
 from refold.transforms.scaling import Forward, Scaling, quantile_name
 from refold.transforms.statistics_files import Entry, entries_of, read_statistics, usual_names
 
@@ -94,7 +93,8 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
         fields = self.fields(schema)
         for field in fields:
             require_fixed_shape(field)
-            schema.match([mask_key(field.key)] if self.skip_padding and field.window else [])
+            if self.skip_padding and field.window:
+                schema.match([mask_key(field.key)])  # Refuses a field without a mask.
         treated = {field.key: self.treated(field, width_of(field) or 0) for field in fields}
         # Quantiles that only an export would use are not worth a window's copies of every frame on the disk.
         sorted_keys = [field.key for field in fields if self.method == "quantile" or not field.window]
@@ -118,7 +118,7 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
         for field in self.fields(schema):
             found, treated = self.statistics_of(field)
             field = field.replace(shape=(*field.shape[:-1], len(treated))) if field.shape else field
-            scaled = as_floats(field).replace(unit=None)
+            scaled = float_field(field).replace(unit=None)
             forward, backward = self.maps(found, treated)
             steps = self.per_step and bool(field.window)
             run = partial(_run, field=field, treated=treated, steps=steps)
@@ -132,9 +132,7 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
 
     def entry(self, key: str) -> Entry:
         if not isinstance(self.statistics, Mapping):
-            if key not in self.state:
-                raise UsageError(f"it was fitted to {listing(self.state)}, not to {key!r}. Fit the recipe again.")
-            return dict(self.state[key])
+            return dict(state_of(self.state, key))
         if name := _entry_name(key, self.statistics, self.entries or {}):
             return self.statistics[name]
         raise UsageError(
@@ -160,7 +158,8 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
         if "min" not in found and not stacked[..., width:].any():  # openpi once fitted after padding with zeros.
             found = {name: values[..., :width] for name, values in found.items()}
         shape = found[needed[0]].shape
-        expected = (*field.window[-1:] * self.per_step, *(field.shape or (1,)))
+        steps = field.window[-1:] if self.per_step else ()
+        expected = (*steps, *(field.shape or (1,)))
         if not shape_fits(shape, expected if self.per_step else expected[-len(shape) :]):
             raise UsageError(
                 f"the statistics of {field.key!r} have the shape {describe_shape(shape)}, "

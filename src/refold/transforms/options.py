@@ -35,6 +35,16 @@ def _within_pixel_limit(size: tuple[int, int]) -> tuple[int, int]:
     return size
 
 
+def _numeric_dtype(name: str) -> str:
+    choices = ["bool", "float16", "float32", "float64"]
+    choices += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    if name not in choices:
+        raise ValueError(f"no such dtype. {suggest(name, choices)}")
+    return name
+
+
+NumericDtype = Annotated[str, AfterValidator(_numeric_dtype)]
+AnyDtype = Annotated[str, AfterValidator(lambda name: name if name == "string" else _numeric_dtype(name))]
 Keys = Annotated[tuple[str, ...], BeforeValidator(_one_or_many), pydantic.Field(min_length=1)]
 ImageSize = Annotated[
     tuple[PositiveInt, PositiveInt], BeforeValidator(_square_if_one), AfterValidator(_within_pixel_limit)

@@ -45,6 +45,7 @@ class Scaling(Options):
 
     @property
     def ends(self) -> list[str]:
+        """The names of the two statistics that the method uses."""
         named = {"mean_std": ["mean", "std"], "min_max": ["min", "max"]}
         return named.get(self.method) or [quantile_name(fraction) for fraction in self.quantiles]
 
@@ -54,12 +55,13 @@ class Scaling(Options):
         return first, second if self.method == "mean_std" else second - first
 
     def maps(self, found: Mapping[str, Array], treated: Array) -> tuple[Forward, Backward]:
+        """Each rule below is [origin, scale, shift], for `(value - origin) / scale + shift`."""
         origin, span = self.span(found)
         flat = span <= self.constant_within[0] + self.constant_within[1] * np.abs(origin)
         epsilon = self.epsilon * (flat if self.constant == "epsilon" else 1)
         share, shift = (1.0, 0.0) if self.method == "mean_std" else (0.5, -1.0)
         forward: list[Any] = [origin, (span + epsilon) * share, shift]
-        backward: list[Any] = [origin, (span + epsilon * self.invert_epsilon) * share, shift]
+        backward: list[Any] = [origin, (span + epsilon if self.invert_epsilon else span) * share, shift]
         zero, unchanged = [0, np.inf, 0], [0, 1, 0]
 
         def where(dimensions: Array, rule: list[Any], otherwise: list[Any]) -> list[Any]:
@@ -110,7 +112,7 @@ class Scaling(Options):
             if dims:
                 names = dict(enumerate(field.names or ()))
                 which = listing(f"{dim} ({names[dim]})" if dim in names else dim for dim in dims)
-                between = f" between {' and '.join(self.ends)}" * (self.method == "quantile")
+                between = f" between {' and '.join(self.ends)}" if self.method == "quantile" else ""
                 effect = "has no scale of its own" if is_flat else "is scaled up until its noise looks like motion"
                 yield Note(
                     f"{field.key!r} is {'' if is_flat else 'nearly '}constant{between} in dimension {which}, which "

@@ -19,7 +19,7 @@ from refold.transforms.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Retitle(Compute):
+class _ReplaceTasks(Compute):
     old: Sequence[str]
 
     def check(self, dataset: Dataset) -> None:
@@ -60,9 +60,9 @@ class SetTask(Transform):
         if field.shape:
             raise UsageError(f"{field.key!r} is {field.describe()}, and the step takes one text for each frame.")
         # A task that a conversion had filled in now says something, so it must survive the way back.
-        was_filled_in = field.native.get(CONVERTED, {"key": ""})["key"] is None
+        was_filled_in = CONVERTED in field.native and field.native[CONVERTED]["key"] is None
         changed = field.replace(native={}) if was_filled_in else field
-        yield _Retitle(changed, [field], self._texts, takes="columns", old=[*self.replace])
+        yield _ReplaceTasks(changed, [field], self._texts, takes="columns", old=[*self.replace])
 
     def _texts(self, values: Array) -> Array:
         texts = (self.replace.get(text, text if self.text is None else self.text) for text in values.flat)

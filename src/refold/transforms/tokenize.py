@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -14,13 +14,13 @@ import numpy as np
 from pydantic import PositiveInt, PrivateAttr, StrictInt, field_serializer, field_validator
 
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, warn
-from refold.data.field import Field, describe_shape, mask_key
+from refold.data.errors import UsageError
+from refold.data.field import Field, mask_key
 from refold.data.schema import Schema
-from refold.data.values import Array, box, is_boxed
+from refold.data.values import Array, is_boxed
 from refold.tokens import definition as definitions
 from refold.tokens.definition import Definition, Side
-from refold.tokens.rows import padded, unpadded
+from refold.tokens.text_coder import TextCoder
 from refold.tokens.tokenizer import Tokenizer, shared_tokenizer
 from refold.transforms.base import Transform, transform
 from refold.transforms.gauges import Gauged, TextLimit
@@ -120,7 +120,7 @@ class Tokenize(Transform):
                 yield Undo(Move(drop=[mask.key]))
             yield Undo(_Decode(text, [tokens], coder.decode, mask=mask), math.inf)
 
-    def _gauges(self, coder: _Coder) -> list[TextLimit]:
+    def _gauges(self, coder: TextCoder) -> list[TextLimit]:
         uncut = dataclasses.replace(coder, tokenizer=self._tokenizer(None), limit=None)
         return [TextLimit(coder.limit, "max_length", coder.rows, uncut.rows, coder.spell)]
 
@@ -128,13 +128,13 @@ class Tokenize(Transform):
         parse_special = self.definition.format != "clip" if self.parse_special is None else self.parse_special
         return shared_tokenizer(self.definition, limit, parse_special)
 
-    def _coder(self) -> _Coder:
+    def _coder(self) -> TextCoder:
         definition = self.definition
         limit = self.max_length or definition.max_length
         if self.padding == "max_length" and limit is None:
             raise UsageError("the tokenizer has no length of its own to pad to. Set `max_length`.")
         tokenizer = self._tokenizer(limit)
-        markers = tokenizer.marker_count * self.add_special
+        markers = tokenizer.marker_count if self.add_special else 0
         if limit is not None and limit <= markers:
             raise UsageError(f"the {markers} special tokens leave no room for text in {limit}. Raise `max_length`.")
         if isinstance(self.suffix, str):
@@ -144,7 +144,7 @@ class Tokenize(Transform):
         else:
             suffix = [tokenizer.id_of(id) for id in self.suffix or ()]
         chosen = None if self.pad_token is None else tokenizer.id_of(self.pad_token)
-        return _Coder(
+        return TextCoder(
             tokenizer,
             self.add_special,
             suffix,
@@ -170,95 +170,6 @@ def _ids_of(both: Array) -> Array:
 
 def _mask_of(both: Array) -> Array:
     return both[:, 1] if is_boxed(both) else both[:, 1].astype(bool)
-
-
-@dataclass(frozen=True)
-class _Coder:
-    """A step's options, settled against its tokenizer."""
-
-    tokenizer: Tokenizer
-    add_special: bool
-    suffix: list[int]
-    limit: int | None
-    warns_at_limit: bool
-    width: int | None
-    """None leaves each frame as long as it is, for collation to pad."""
-    pad_id: int
-    side: Side
-
-    def encode(self, field: Field, values: Array, earlier: Array | None = None) -> Array:
-        """Ids and masks, side by side on the second axis."""
-        if values.ndim > 1 or field.shape or earlier is not None:
-            frames = [self._frame(values, frame, len(field.shape), earlier) for frame in range(len(values))]
-            return np.stack(frames) if frames else np.empty((0, 2, *values.shape[1:]), object)
-        texts = values.tolist()
-        rows = self.rows(texts if all(texts) else [text or "" for text in texts])
-        return np.stack(unpadded(rows) if self.width is None else padded(rows, self.width, self.pad_id, self.side), 1)
-
-    def rows(self, texts: list[str]) -> list[list[int]]:
-        rows = self.tokenizer.encode(texts, self.add_special)
-        if self.warns_at_limit and self.limit and self.limit in map(len, rows):
-            warn(
-                f"a text fills the tokenizer's {self.limit} tokens, and any more are cut. `max_length` settles it.",
-                cause="truncated",
-            )
-        return [(row + self.suffix)[: self.limit] for row in rows] if self.suffix else rows
-
-    def spell(self, id: int) -> str:
-        """Empty for a special token."""
-        return self.tokenizer.decode([id])
-
-    def _frame(self, values: Array, frame: int, rank: int, earlier: Array | None) -> Array:
-        """The strings of one frame share a width, so that they make one array even outside a batch."""
-        times = list(np.ndindex(values.shape[1:]))
-        strings = [dict(_strings(values[(frame, *time)], rank)) for time in times]
-        rows = self.rows([text for cell in strings for text in cell.values()])
-        width = self.width or max(map(len, rows), default=0)
-        encoded = zip(*padded(rows, width, self.pad_id, self.side), strict=True)
-        all_ids, masks = [], []
-        for time, cell in zip(times, strings, strict=True):
-            shape = [max(side) + 1 for side in zip(*cell, strict=True)] or [0] * rank
-            ids, mask = np.full((*shape, width), self.pad_id, np.int64), np.zeros((*shape, width), bool)
-            for index in cell:
-                ids[index], real = next(encoded)
-                mask[index] = real & _is_real(earlier, (frame, *time, *index))
-            all_ids.append(ids)
-            masks.append(mask)
-        return box([*all_ids, *masks], (2, *values.shape[1:]))
-
-    def decode(self, ids: Array, mask: Array | None = None) -> Any:
-        if ids.size and ids.dtype.kind not in "iu":
-            raise DataError(f"it holds {ids.dtype}, but ids are integers. Pass the chosen ids, not their scores.")
-        if mask is not None and mask.shape != ids.shape:
-            raise DataError(
-                f"it is {describe_shape(ids.shape)}, and its mask {describe_shape(mask.shape)}. Leave the mask out."
-            )
-        if ids.ndim > 1:
-            return [self.decode(row, None if mask is None else mask[i]) for i, row in enumerate(ids)]
-        if mask is None:
-            # The pad id may be a real token too, so only a run of it at the padded end counts as padding.
-            inward = slice(None, None, 1 if self.side == "left" else -1)
-            mask = np.logical_or.accumulate(ids[inward] != self.pad_id)[inward]
-        row = ids[mask.astype(bool)].tolist()
-        if self.suffix and row[-len(self.suffix) :] == self.suffix:
-            del row[-len(self.suffix) :]
-        return self.tokenizer.decode(row)
-
-
-def _strings(cell: Any, rank: int, index: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], str]]:
-    """Each string of an element, with its place."""
-    if rank == 0:
-        yield index, cell or ""
-    elif cell is not None:
-        for position, item in enumerate(cell):
-            yield from _strings(item, rank - 1, (*index, position))
-
-
-def _is_real(mask: Any, index: tuple[int, ...]) -> bool:
-    """Look into a mask that may cover only the first of these axes."""
-    for position in index:
-        mask = mask[position] if np.ndim(mask) else mask
-    return mask is None or bool(mask)
 
 
 @dataclass(frozen=True, kw_only=True)

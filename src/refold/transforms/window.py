@@ -65,7 +65,7 @@ class Window(OnDimensions):
                 )
             mask = earlier or Field(mask_key(field.key), dtype="bool", window=field.window)
             window = (len(offsets), *field.window)
-            real = partial(_Real, offsets, self.real_after_end, mask, earlier is not None)
+            real = partial(_RealPositions, offsets, self.real_after_end, mask, earlier is not None)
             yield across(mask.replace(window=(len(offsets), *mask.window)), [earlier or field], real)
             ahead = (self.future - 1, *field.ahead) if self.future != 1 or field.ahead else ()
             windowed = field.replace(window=window, ahead=ahead)
@@ -78,7 +78,9 @@ class Window(OnDimensions):
         require_numbers(field)
         width = width_of(field)
         chosen = None if width is None else self.chosen(field, width)
-        return True if chosen is None else chosen if field.shape else chosen[0]
+        if chosen is None:
+            return True
+        return chosen if field.shape else chosen[0]
 
 
 def _mask_of(schema: Schema, field: Field) -> Field | None:
@@ -90,7 +92,7 @@ def _gather(column: Column, wanted: Array, length: int, reading: Reading) -> Arr
     """The values of these frames, or of the nearest that exist. Each frame is asked for once."""
     frames = np.minimum(np.maximum(wanted, 0), length - 1)
     first, stop = int(frames.min()), int(frames.max()) + 1
-    # A run of numbers costs no more than some of them, and needs no sorting.
+    # For small values the whole run costs no more than a choice of them, and needs no sorting.
     if column.frame_bytes * (stop - first) < 1 << 14:
         values: Array = reading.get(column, np.arange(first, stop))[frames - first]
         return values
@@ -123,15 +125,17 @@ class _Windowed(Column):
         return None if element is None else np.where(self._zeroed, element.dtype.type(0), element)
 
 
-class _Real(Column):
-    def __init__(self, offsets: Array, grace: int, mask: Field, has_earlier: bool, episode: Episode) -> None:
-        self._offsets, self._grace, self._mask, self._length = offsets, grace, mask, len(episode)
+class _RealPositions(Column):
+    """A window's mask: which positions lie within the episode, and were real in any earlier mask."""
+
+    def __init__(self, offsets: Array, real_after_end: int, mask: Field, has_earlier: bool, episode: Episode) -> None:
+        self._offsets, self._real_after_end, self._mask, self._length = offsets, real_after_end, mask, len(episode)
         self.inputs = [episode.columns[mask.key]] if has_earlier else []
         self.frame_bytes = len(offsets) * mask.nominal_bytes
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         wanted = frames[:, None] + self._offsets
-        real: Array = (wanted >= 0) & (wanted < self._length + self._grace)
+        real: Array = (wanted >= 0) & (wanted < self._length + self._real_after_end)
         if not self.inputs or not len(frames):
             shape = real.shape + self._mask.window
             return np.broadcast_to(real.reshape(real.shape + (1,) * len(self._mask.window)), shape)
