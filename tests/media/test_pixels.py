@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from refold import DataError, Field
+from refold.data.values import resolve
 from refold.media import resample as resampling
 from refold.media.codecs import EncodedImage, decode_image, encode_image, encode_images
 from refold.media.resample import Box, Filter, resample
-from refold.media.warp import Fill, Warp, resolve_as_rgbx, warp_picture
+from refold.media.warp import Fill, Warp, resolve_as_rgbx, resolve_together, warp_picture
 from tests.support import psnr
 
 PILLOW = {"lanczos3": Image.LANCZOS, "bicubic": Image.BICUBIC, "bilinear": Image.BILINEAR}
@@ -75,13 +76,16 @@ def awaiting(stored, before, warp, how):
     st.sampled_from([(0, 0, 1, 1), (0.25, 0, 1, 1), (0, 0.5, 1, 1), (0.1, 0.3, 0.8, 0.7), (1, 0, 0, 1)]),
     st.sampled_from(["RGB", "L"]),
 )
-def test_jpegs_resampled_together_are_stored_as_each_alone(before, after, interpolation, antialias, shares, mode):
+def test_jpegs_resampled_together_come_out_as_each_alone(before, after, interpolation, antialias, shares, mode):
     saturated = np.random.default_rng(0).integers(0, 2, (3, *before, 3), np.uint8) * 255
     stored = [saved(Image.fromarray(pixels).convert(mode), "JPEG") for pixels in saturated]
     warp = Warp.placing(before, after, Box(*(np.array(shares) * (before[::-1] * 2)).tolist()))
     arguments = (stored, before, warp, Filter(interpolation, antialias))
     field = Field("x", "image", "uint8", (*after, 3), "jpeg")
     assert encode_images(awaiting(*arguments), field) == [encode_image(one, field) for one in awaiting(*arguments)]
+    together = awaiting(*arguments)
+    resolve_together([*together, together[0], None])
+    np.testing.assert_array_equal(list(map(resolve, together)), list(map(resolve, awaiting(*arguments))))
 
 
 @pytest.mark.skipif(not resampling.can_resample_rgbx(Filter()), reason="needs cykooz.resizer and a Pillow that it fits")

@@ -12,6 +12,7 @@ from refold.data.column import ArrayColumn
 from refold.data.episode import Episode
 from refold.data.schema import Schema
 from refold.data.values import Array, box, elements, is_boxed, lead_shape, resolve
+from refold.media.warp import resolve_together
 from refold.recipe.collate import collate
 
 
@@ -40,6 +41,7 @@ class Batch:
             if not field.is_numeric:
                 target[rows] = given
                 continue
+            resolve_together(given.flat)
             for place, cell in zip(product(rows.tolist(), *map(range, given.shape[1:])), given.flat, strict=True):
                 if is_boxed(target):
                     target[place] = None if cell is None else np.array(resolve(cell))

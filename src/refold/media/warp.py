@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -192,6 +192,16 @@ class _Pending(Lazy):
             moved = resample(np.atleast_3d(source), box, warp.after, self.how).reshape(self.shape)
         result: Array = moved[:: 1 if warp.e > 0 else -1, :: 1 if warp.a > 0 else -1]
         return result
+
+
+def resolve_together(cells: Iterable[Any]) -> None:
+    """Work out at once the pictures that gain from it, so that `resolve` finds them done."""
+    waiting = list({id(cell): cell for cell in cells if isinstance(cell, _Pending) and cell._array is None}.values())
+    if len(waiting) > 1 and (together := resolve_as_rgbx(waiting)) is not None:
+        for picture, rgbx in zip(waiting, together, strict=True):
+            picture._array = np.empty(picture.shape, np.uint8)
+            for channel in range(3):  # Several times as fast as all three at once.
+                picture._array[..., channel] = rgbx[..., channel]
 
 
 def resolve_as_rgbx(pictures: Sequence[Any] | Array) -> Array | None:

@@ -23,6 +23,7 @@ from refold.data.errors import Cause, DataError, RefoldError, UsageError, locate
 from refold.data.field import SCRATCH_PREFIX, Field, Shape, describe_shape, shape_fits
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve
+from refold.media.warp import resolve_together
 
 Scope = Literal["episode", "frame", "window", "batch"]
 
@@ -296,6 +297,9 @@ class _Computed(Column):
         lead = max(leads, key=len, default=(len(frames),))
         flat = inputs if len(lead) == 1 else list(map(elements, inputs, op.reads))
         count = math.prod(lead)
+        for values, field in zip(flat, op.reads, strict=True) if op.takes != "lazy" and count > 1 else ():
+            if field.is_picture and is_boxed(values):
+                resolve_together(values)
         results: list[Any] = []
         for position in range(count):
             frame = int(frames[position * len(frames) // count])
