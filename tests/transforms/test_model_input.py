@@ -56,6 +56,12 @@ def test_transparency_shows_the_background_and_sixteen_bits_are_scaled(tmp_path)
     assert batch["image"][:, 0, :, 0].tolist() == [[255, 9], [10, 255]]
 
 
+def test_a_function_can_change_a_path_before_its_image_is_loaded(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "x.png")
+    find = {"map": {"keys": ["image"], "function": lambda name: str(tmp_path / f"{name}.png")}}
+    np.testing.assert_array_equal(recipe(find, {"load_image": "image"}).apply({"image": "x"})[0]["image"], PIXELS)
+
+
 def test_boxes_follow_an_image_that_is_loaded_from_a_path(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "x.png")
     steps = recipe({"load_image": {"keys": "image", "root": str(tmp_path)}}, {"resize": {"size": [3, 5]}})

@@ -118,6 +118,23 @@ def test_a_tokenizer_without_a_pad_token_works_and_says_what_pads(samples):
         assert one(tokenizing("openai-community/gpt2"), "go") == [2188]
 
 
+def test_without_a_pad_token_a_batch_is_still_padded_and_masked(tiny):
+    (tiny / "tokenizer.json").write_text(json.dumps(TINY).replace("[PAD]", "</s>"))
+    with pytest.warns(RefoldWarning, match="id 3 pads"):
+        batch, _ = many(tokenizing(tiny), ["go", ""])
+    assert batch["text"].tolist() == [[1, 4, 2], [1, 2, 3]]
+    assert batch["text_mask"].tolist() == [[1, 1, 1], [1, 1, 0]]
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_two_strings_in_a_row_are_no_sentence_pair_and_the_callers_dict_is_untouched(tiny, form):
+    texts = form([["go left", "stop"]])
+    observation = {"text": texts}
+    assert tokenizing(tiny).apply(observation)[0]["text"].tolist() == [[[1, 4, 5, 2], [1, 6, 2, 3]]]
+    assert list(observation) == ["text"] and observation["text"] is texts
+    np.testing.assert_array_equal(texts, [["go left", "stop"]])
+
+
 def test_a_literal_end_marker_is_ordinary_text_to_clip(clip):
     assert one(clip, "<|endoftext|>") == [49406, 27, 347, 40786, 4160, 91, 285, 49407]
 
