@@ -55,7 +55,9 @@ class Settings(NamedTuple):
             # With closed groups every key frame is a place to cut. With B-frames torchcodec seeks to wrong frames.
             own = f"log-level=none:pools=none:info=0:open-gop=0:bframes=0:lossless={self.is_depth:d}"
             # In a picture that is one block wide, x265 gets a few pixels wrong, and others from run to run.
-            block = next((side for side in (64, 32) if side < self.size[1]), 16)
+            block = next((side for side in (64, 32) if side < self.size[1] and side <= self.size[0]), 16)
+            if self.size[1] <= 48:  # In a picture this narrow, x265's cutree writes past the end of a buffer.
+                own += ":cutree=0"
             options["x265-params"] = f"{own}:ctu={block}"
         return options
 
