@@ -107,7 +107,7 @@ class Statistics:
         assert self._keeps_values, "made with quantiles=False"
         wanted = np.asarray(fractions, np.float64)
         result = np.full((len(wanted), self._block.shape[1]), np.nan)
-        for dimension, n in enumerate(self.moments().n.flat):
+        for dimension, n in enumerate(self._earlier.n + np.count_nonzero(~np.isnan(self._block[: self._filled]), 0)):
             if n:
                 position = wanted * (n - 1)
                 rank = position.astype(np.int64)
@@ -145,7 +145,8 @@ class Statistics:
     def _select(self, dimension: int, ranks: Array) -> Array:
         """The values that sorting the whole dimension would put at `ranks`."""
         if self._spilled * len(self._block) + self._filled <= _SORTED_AT_ONCE:
-            return np.asarray(np.sort(np.concatenate([*self._sorted_runs(dimension)]))[ranks])
+            # The stable sort finds the runs, and only merges them.
+            return np.asarray(np.sort(np.concatenate([*self._sorted_runs(dimension)]), kind="stable")[ranks])
         # Each pass counts the values up to some evenly spaced floats, and keeps the gap that holds the rank.
         # There are only so many floats, so the number of passes does not depend on the data.
         ends = _reorder(np.array([-np.inf, np.inf], self._block.dtype))

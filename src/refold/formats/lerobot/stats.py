@@ -27,6 +27,7 @@ _FRACTIONS = np.array(list(QUANTILES.values()))
 _SAMPLED_FRAMES = 32
 _SAMPLED_SIDE = 128
 _FIELDS_AT_ONCE = 8
+_FILES_AT_ONCE = 16
 _BATCH_BYTES = 8 << 20
 
 
@@ -77,25 +78,41 @@ def pool_numbers(files: Sequence[Location], fields: Sequence[Field], count: int,
     for start in range(0, len(fields), _FIELDS_AT_ONCE):
         group = fields[start : start + _FIELDS_AT_ONCE]
         pools = [(field, Statistics((width_of(field),), field.dtype)) for field in group]
-        for batches in _batches(files, group):
+        for batches in _rounds(files, group, spread):
             spread(partial(_add, batches), pools)
         results = spread(lambda item: as_json(_result(item[1]), count), pools)
         pooled.update(zip((field.key for field in group), results, strict=True))
     return pooled
 
 
-def _batches(files: Sequence[Location], fields: Sequence[Field]) -> Iterator[list[Any]]:
+def _rounds(files: Sequence[Location], fields: Sequence[Field], spread: Spread) -> Iterator[list[Any]]:
     rows = max(1, _BATCH_BYTES // sum(field.nominal_bytes for field in fields))
     batches, filled = [], 0
-    for file in files:
-        with parquet(file) as opened:
-            for batch in opened.iter_batches(rows, columns=[field.key for field in fields], use_threads=False):
-                batches.append(batch)
-                if (filled := filled + len(batch)) >= rows:
-                    yield batches
-                    batches, filled = [], 0
+    for batch in _batches(files, [field.key for field in fields], rows, spread):
+        batches.append(batch)
+        if (filled := filled + len(batch)) >= rows:
+            yield batches
+            batches, filled = [], 0
     if batches:
         yield batches
+
+
+def _batches(files: Sequence[Location], keys: Sequence[str], rows: int, spread: Spread) -> Iterator[Any]:
+    """In order. v2.1 has a file for each episode, so workers read short files side by side."""
+
+    def whole_if_short(file: Location) -> list[Any] | None:
+        with parquet(file) as opened:
+            is_short = opened.metadata.num_rows * _FILES_AT_ONCE <= 2 * rows
+            return list(opened.iter_batches(rows, columns=keys, use_threads=False)) if is_short else None
+
+    for start in range(0, len(files), _FILES_AT_ONCE):
+        some = files[start : start + _FILES_AT_ONCE]
+        for file, whole in zip(some, spread(whole_if_short, some), strict=True):
+            if whole is not None:
+                yield from whole
+                continue
+            with parquet(file) as opened:
+                yield from opened.iter_batches(rows, columns=keys, use_threads=False)
 
 
 def _add(batches: Sequence[Any], item: tuple[Field, Statistics]) -> None:
