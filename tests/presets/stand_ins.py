@@ -15,9 +15,18 @@ TASKS = ("  Put the RED_cup\ndown, please! ", "öffne die Tür\n", "Stop.")
 
 
 def write_tokenizer(folder):
-    """One token for each character after a begin marker, in a vocabulary as large as Llama's."""
+    """One token for each character after a begin marker, in a vocabulary as large as Llama's.
+
+    Only OpenVLA uses the high ids. The folder `short` has a copy without them, which is much quicker to load.
+    """
+    (folder / "short").mkdir()
+    _write_tokenizer(folder / "short", 0)
+    return _write_tokenizer(folder, 32000)
+
+
+def _write_tokenizer(folder, size):
     pieces = ["<|im_end|>", "<s>", *map(chr, range(256))]
-    pieces += [f"<unused{number}>" for number in range(len(pieces), 32000)]
+    pieces += [f"<unused{number}>" for number in range(len(pieces), size)]
     begin, text = {"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
     definition = {
         "version": "1.0",
@@ -41,7 +50,8 @@ def from_library(tokenizer):
 
 
 def load(name, tokenizer):
-    return refold.Recipe.load(name, tokenizer=None if name == "gr00t" else tokenizer)
+    chosen = {"gr00t": None, "openvla": tokenizer}.get(name, tokenizer.parent / "short")
+    return refold.Recipe.load(name, tokenizer=chosen)
 
 
 def uncommented(name, word):

@@ -4,6 +4,8 @@ PaliGemma's tokenizer is gated and OpenVLA's is Llama's, so on the samples GPT-2
 SmolVLA run there with their own. Without samples, all take a made-up one.
 """
 
+import functools
+
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
@@ -24,6 +26,17 @@ OPEN_TOKENIZERS = {
 }
 # The most that a pixel may differ, out of 255: each resampling rounds on both sides.
 LEVELS = {"openvla": 2, "pi0": 2, "octo": 2, "gr00t": 2, "smolvla": 1}
+
+
+@functools.cache
+def plain_tokenizer(name_or_file):
+    load_it = Tokenizer.from_pretrained if isinstance(name_or_file, str) else Tokenizer.from_file
+    return from_library(load_it(str(name_or_file)))
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return demo_dataset(train=2, val=0)
 
 
 def plain_episodes(name, dataset, primary, wrist=None):
@@ -53,7 +66,7 @@ class _Frames:
 
 def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=3):
     episodes = plain_episodes(name, dataset, *cameras)
-    policy = POLICIES[name](episodes, from_library(tokenizer))
+    policy = POLICIES[name](episodes, tokenizer)
     recipe = recipe.fit(dataset)
     plan, rng = recipe.plan(dataset.schema), np.random.default_rng(0)
     for number in range(min(checked, len(dataset))):
@@ -84,12 +97,12 @@ def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=
 @pytest.mark.parametrize("name", POLICIES)
 def test_on_two_cameras(name, tokenizer):
     cameras = ("observation/image", "observation/wrist_image")
-    assert_follows_formulas(name, load(name, tokenizer), recordings(), Tokenizer.from_file(str(tokenizer)), *cameras)
+    assert_follows_formulas(name, load(name, tokenizer), recordings(), plain_tokenizer(tokenizer), *cameras)
 
 
 @pytest.mark.parametrize("name", POLICIES)
-def test_on_the_demo_data(name, tokenizer):
-    demo, plain = demo_dataset(train=2, val=0), Tokenizer.from_file(str(tokenizer))
+def test_on_the_demo_data(name, tokenizer, demo):
+    plain = plain_tokenizer(tokenizer)
     assert_follows_formulas(name, load(name, tokenizer), demo, plain, "observation/image", checked=1)
 
 
@@ -106,7 +119,7 @@ def test_on_the_usual_datasets(name, folder, cameras, samples):
     dataset = refold.open(samples / "data" / folder, split="train")
     model = OPEN_TOKENIZERS.get(name)
     recipe = refold.Recipe.load(name, tokenizer=model if name in ("openvla", "pi0") else None)
-    plain = model and Tokenizer.from_pretrained(model)
+    plain = model and plain_tokenizer(model)
     assert_follows_formulas(name, recipe, dataset, plain, *cameras, checked=1)
 
 

@@ -67,14 +67,19 @@ def assert_three_ways_agree(name, tokenizer, dataset, folder, codec=None, count=
     return recipe, stored
 
 
+@pytest.fixture(scope="module", params=["rlds", "lerobot"])
+def lossless(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("raw")
+    if request.param == "rlds":
+        refold.rewrite(recordings([(60, 80), (45, 35)]), folder, to="rlds")
+    else:
+        refold.rewrite(recordings([(60, 80)]), folder, to="lerobot", fps=10, images=True)
+    return folder
+
+
 @pytest.mark.parametrize("name", POLICIES)
-@pytest.mark.parametrize("to", ["rlds", "lerobot"])
-def test_with_lossless_images_everything_is_equal(name, to, tokenizer, tmp_path):
-    cameras = [(60, 80), (45, 35)][: 2 if to == "rlds" else 1]
-    refold.rewrite(
-        recordings(cameras), tmp_path / "raw", to=to, **({"fps": 10, "images": True} if to == "lerobot" else {})
-    )
-    dataset = refold.open(tmp_path / "raw")
+def test_with_lossless_images_everything_is_equal(name, lossless, tokenizer, tmp_path):
+    dataset = refold.open(lossless)
     recipe, stored = assert_three_ways_agree(name, tokenizer, dataset, tmp_path)
     augmented = [samples_of(each, recipe, 3, shuffle=True, training=True, seed=5)[0] for each in (dataset, stored)]
     np.testing.assert_equal(*augmented)
