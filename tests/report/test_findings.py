@@ -1,4 +1,5 @@
 import json
+import pickle
 from typing import ClassVar
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import refold
 from refold import Field
 from refold.report.check import Check
-from refold.report.findings import CODES
+from refold.report.findings import CODES, Finding
 from refold.testing import make_dataset
 from scripts.environments import ROOT
 from tests.report.planting import (
@@ -157,6 +158,15 @@ def test_a_bad_checksum_does_not_hide_what_is_wrong_with_later_episodes(cli, tmp
     assert places(found, "not-finite") == [("train", 4, "action", 2)]
     assert "--skip-bad" in found[0]["message"]
     assert found[0]["fix"] is None
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"), [(None, "unreadable"), ("checksum", "bad-checksum"), ("undecodable", "undecodable-frame")]
+)
+def test_a_code_follows_the_errors_cause_and_not_its_words(cause, code):
+    error = refold.DataError("the image is corrupt, or its checksum is.", cause=cause, episode=3)
+    finding = Finding.of_error(pickle.loads(pickle.dumps(error)))
+    assert (finding.code, finding.episode) == (code, 3)
 
 
 def test_a_cut_shard_names_each_lost_episode(cli, tmp_path):

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.errors import UsageError, located, warn
 from refold.data.field import SCRATCH_PREFIX
@@ -130,9 +131,10 @@ class Plan:
     def notes(self, *, about_storage: bool) -> list[str]:
         return [note.text for note in self._notes() if about_storage or not note.about_storage]
 
-    def warn(self) -> None:
+    def warn(self, *, about_storage: bool = True) -> None:
         for note in self._notes():
-            warn(note.text, cause=note.cause)
+            if about_storage or not note.about_storage:
+                warn(note.text, cause=note.cause)
 
     def _notes(self) -> Iterator[Note]:
         for step in self.steps:
@@ -171,6 +173,13 @@ class Plan:
         from refold.recipe.notebook import plan_html
 
         return plan_html(self)
+
+    def check(self, dataset: Dataset) -> None:
+        """Refuse a dataset that some step does not fit, for reasons that its schema does not show."""
+        for step in self.steps:
+            with located(step=step.label):
+                for op in step.ops:
+                    op.check(dataset)
 
     def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
         """The episode with lazy output columns, or None if a step drops it."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import Cause, DataError, RefoldWarning, located
+from refold.data.errors import Cause, DataError, RefoldWarning
 from refold.data.splits import Span
 from refold.data.statistics import Moments
 from refold.data.workers import usable_cores
@@ -146,10 +146,7 @@ class Check:
             recipe = Recipe(recipe.fields) if repairs.needs_fitting else repairs
         source = self.dataset.reader.name
         self.plan = recipe.plan(self.dataset.schema, source if source in recipe.fits else None)
-        for step in self.plan.steps:
-            with located(step=step.label):
-                for op in step.ops:
-                    op.check(self.dataset)
+        self.plan.check(self.dataset)
         self._recipe, self.meters = recipe, meters_of(recipe, self.plan)
 
     def _read_all(self, workers: int, progress: Progress | None) -> None:
