@@ -102,9 +102,11 @@ def test_raw_text_beside_clip_tokens_matches(clip, clip_vectors):
 def test_tokenizers_by_name_match_transformers(samples):
     cases = json.loads((samples / "vectors/language.json").read_text())["tokenize"]
     assert cases
+    # Each is fetched by its name once, and then serves all its cases.
+    fetched = {name: tokenizing(name).transforms[0].definition for name in {case["tokenizer"] for case in cases}}
     for case in cases:
         options = {name.removeprefix("model_"): value for name, value in case["options"].items()}
-        step = tokenizing(case["tokenizer"], **options)
+        step = tokenizing(fetched[case["tokenizer"]], **options)
         texts = np.atleast_1d(case["input"]).tolist()
         for outputs, trace in (many(step, texts), step.apply({"text": texts})):
             assert outputs["text"].tolist() == case["ids"]
