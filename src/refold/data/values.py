@@ -40,8 +40,8 @@ class Lazy(ABC):
             self._array = self.compute()
         return self._array
 
-    def rgbx_source(self) -> Callable[[], Array] | None:
-        """What decodes it straight to RGB bytes with a spare fourth, if it is a picture that can be, and is not yet."""
+    def rgbx_decoder(self) -> Callable[[Array], object] | None:
+        """For a picture that can be, and is not yet, what decodes it into (H, W, 4) bytes: RGB and a spare."""
         return None
 
 

@@ -32,7 +32,7 @@ _OTHER_FORMATS = ("BMP", "GIF", "TIFF", "WEBP")
 
 def sniff_format(data: Bytes) -> str | None:
     head = bytes(data[:8])
-    return next((name for signature, name in _SIGNATURES.items() if head.startswith(signature)), None)
+    return _SIGNATURES.get(head[:3]) or _SIGNATURES.get(head)
 
 
 def can_hold(image_format: str, field: Field) -> bool:
@@ -84,14 +84,17 @@ class EncodedImage(Lazy):
         with self._place:
             return decode_image(self.data, self.field)
 
-    def rgbx_source(self) -> Callable[[], Array] | None:
+    def rgbx_decoder(self) -> Callable[[Array], object] | None:
         is_colour = self.field.dtype == "uint8" and self.field.shape[2:] == (3,)
-        return self._rgbx if self._array is None and is_colour and sniff_format(self.data) == "jpeg" else None
-
-    def _rgbx(self) -> Array:
+        if self._array is not None or not is_colour or sniff_format(self.data) != "jpeg":
+            return None
         with self._place:
             _checked_size(self.data, self.field)
-            return _decode_jpeg(self.data, "RGBX")
+        return self._decode_rgbx
+
+    def _decode_rgbx(self, into: Array) -> None:
+        with self._place:
+            _decode_jpeg(self.data, "RGBX", into)
 
 
 def image_size(data: Bytes) -> Size:
@@ -134,11 +137,11 @@ def decode_image(data: Bytes, field: Field) -> Array:
     return pixels[..., 0] if len(field.shape) == 2 else pixels
 
 
-def _decode_jpeg(data: Bytes, colours: str) -> Array:
+def _decode_jpeg(data: Bytes, colours: str, into: Array | None = None) -> Array:
     import simplejpeg
 
     try:
-        pixels: Array = simplejpeg.decode_jpeg(data, colours, fastdct=True, fastupsample=False)
+        pixels: Array = simplejpeg.decode_jpeg(data, colours, fastdct=True, fastupsample=False, buffer=into)
     except Exception as error:
         raise _corrupt("jpeg", error) from None
     return pixels

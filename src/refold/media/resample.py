@@ -91,9 +91,9 @@ _per_thread = threading.local()
 def _resizer() -> Any:
     """It owns its scratch buffer, so each thread keeps one."""
     if not hasattr(_per_thread, "resizer"):
-        import cykooz_resizer as cykooz
+        from cykooz_resizer.rust_lib import RustResizer
 
-        _per_thread.resizer = cykooz.Resizer()
+        _per_thread.resizer = RustResizer()
     return _per_thread.resizer
 
 
@@ -104,7 +104,7 @@ def resample_with_cykooz(image: Array, box: Box, size: Size, how: Filter) -> Arr
     pixel = cykooz.PixelType[("U8" if image.dtype == np.uint8 else "F32") + (f"x{channels}" * (channels > 1))]
     source = cykooz.ImageData(width, height, pixel, image.tobytes())
     target = cykooz.ImageData(size[1], size[0], pixel)
-    _resizer().resize(source, target, _cykooz_options(box, how))
+    _resizer().resize(source.rust_image, target.rust_image, _cykooz_options(box, how))
     return np.frombuffer(target.get_buffer(), image.dtype).reshape(*size, channels)
 
 
@@ -117,29 +117,35 @@ def can_resample_rgbx(how: Filter) -> bool:
     return is_plain and _simd_backend() is resample_with_cykooz and 11 <= int(pillow.split(".")[0]) <= 13
 
 
-def resample_rgbx(sources: Sequence[Callable[[], Array]], before: Size, box: Box, size: Size, how: Filter) -> Array:
-    """What `resample` makes of each source's (H, W, 4) bytes, in one array.
+def resample_rgbx(
+    decoders: Sequence[Callable[[Array], object]], before: Size, box: Box, size: Size, how: Filter
+) -> Array:
+    """What `resample` makes of the (H, W, 4) bytes that each decoder fills in, in one array.
 
     Such pixels reach the library without a copy. It works its weights out anew in every call, a third of its time,
     so the pictures take the pass down one by one, while each is in the cache, and the pass across as one tall picture.
     """
-    height, width = size[0], before[1]
-    halfway = np.empty((len(sources), height, width, 4), np.uint8)
-    down = _cykooz_options(Box(0, box.top, width, box.bottom), how)
-    for source, target in zip(sources, halfway, strict=True):
-        _resizer().resize_pil(_shared(source()), _shared(target), down)
-    result = np.empty((len(sources), *size, 4), np.uint8)
-    across = _cykooz_options(Box(box.left, 0, box.right, len(sources) * height), how)
-    _resizer().resize_pil(_shared(halfway), _shared(result), across)
+    count, resizer = len(decoders), _resizer()
+    shapes = (before, (count, size[0], before[1]), (count, *size))
+    decoded, halfway, result = (np.empty((*shape, 4), np.uint8) for shape in shapes)
+    down = _cykooz_options(Box(0, box.top, before[1], box.bottom), how)
+    across = _cykooz_options(Box(box.left, 0, box.right, count * size[0]), how)
+    # Decoding empties the cache, after which Python is several times slower. So all of that comes first.
+    source, *targets = map(_shared, (decoded, *halfway))
+    for decode, target in zip(decoders, targets, strict=True):
+        decode(decoded)
+        resizer.resize_pil(source, target, down)
+    resizer.resize_pil(_shared(halfway), _shared(result), across)
     return result
 
 
 def _shared(pixels: Array) -> Any:
-    """A Pillow image on the array's own memory. In CMYK, no channel is taken for alpha."""
+    """The array's own memory as the library takes it, which is by way of Pillow. CMYK is any four bytes."""
+    from cykooz_resizer.rust_lib import PilImageWrapper
     from PIL import Image
 
-    width = pixels.shape[-2]
-    return Image.frombuffer("CMYK", (width, pixels.size // (4 * width)), pixels, "raw", "CMYK", 0, 1)
+    size = (pixels.shape[-2], math.prod(pixels.shape[:-2]))
+    return PilImageWrapper(Image.frombuffer("CMYK", size, pixels, "raw", "CMYK", 0, 1))
 
 
 @functools.lru_cache(maxsize=64)
@@ -154,8 +160,7 @@ def _cykooz_options(box: Box, how: Filter) -> Any:
     options = cykooz.ResizeOptions(use_alpha=False, crop_box=cykooz.CropBox(box.left, box.top, width, height))
     name = {"bicubic": "catmull_rom", "area": "box"}.get(how.interpolation, how.interpolation)
     algorithm = cykooz.Algorithm.convolution if how.antialias else cykooz.Algorithm.interpolation
-    options.rust_options = options.rust_options.set_resize_alg(algorithm.value, cykooz.FilterType[name].value, 2)
-    return options
+    return options.rust_options.set_resize_alg(algorithm.value, cykooz.FilterType[name].value, 2)
 
 
 def resample_without_cykooz(image: Array, box: Box, size: Size, how: Filter) -> Array | None:

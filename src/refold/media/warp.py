@@ -212,16 +212,16 @@ def resolve_as_rgbx(pictures: Sequence[Any] | Array) -> Array | None:
     first = pictures[0] if len(pictures) else None
     if not isinstance(first, _Pending) or not can_resample_rgbx(first.how):
         return None
-    warp, sources = first.warp, []
+    warp, decoders = first.warp, []
     if warp.a <= 0 or warp.e <= 0 or warp.only_moves_pixels:
         return None
     for picture in pictures:
         alike = isinstance(picture, _Pending) and picture.warp is warp and picture.how == first.how
-        source = picture.source.rgbx_source() if alike and isinstance(picture.source, Lazy) else None
-        if source is None:
+        decoder = picture.source.rgbx_decoder() if alike and isinstance(picture.source, Lazy) else None
+        if decoder is None:
             return None
-        sources.append(source)
-    return resample_rgbx(sources, warp.before, warp.inverse.reach, warp.after, first.how)
+        decoders.append(decoder)
+    return resample_rgbx(decoders, warp.before, warp.inverse.reach, warp.after, first.how)
 
 
 def _pad(picture: Array, margins: tuple[int, int, int, int], fill: Fill) -> Array:
