@@ -198,10 +198,10 @@ def resolve_together(cells: Iterable[Any]) -> None:
     """Work out at once the pictures that gain from it, so that `resolve` finds them done."""
     waiting = list({id(cell): cell for cell in cells if isinstance(cell, _Pending) and cell._array is None}.values())
     if len(waiting) > 1 and (together := resolve_as_rgbx(waiting)) is not None:
-        for picture, rgbx in zip(waiting, together, strict=True):
-            picture._array = np.empty(picture.shape, np.uint8)
-            for channel in range(3):  # Several times as fast as all three at once.
-                picture._array[..., channel] = rgbx[..., channel]
+        # Channel by channel is several times as fast as copying `together[..., :3]`.
+        colours = np.stack([together[..., channel] for channel in range(3)], axis=-1)
+        for picture, pixels in zip(waiting, colours, strict=True):
+            picture._array = pixels
 
 
 def resolve_as_rgbx(pictures: Sequence[Any] | Array) -> Array | None:
