@@ -102,10 +102,10 @@ class Episode:
             by_weight.setdefault(self.columns[key].frame_bytes > _SMALL_BYTES, []).append(key)
         return list(by_weight.values())
 
-    def chunks(self, keys: Iterable[str]) -> list[Frames]:
+    def chunks(self, keys: Iterable[str], most_bytes: int | None = None) -> list[Frames]:
         """All frames, in runs short enough that memory does not depend on the episode's length."""
         frame_bytes = sum(self.columns[key].frame_bytes for key in keys)
-        step = max(1, _CHUNK_BYTES // max(1, frame_bytes))
+        step = max(1, (most_bytes or _CHUNK_BYTES) // max(1, frame_bytes))
         return [np.arange(start, min(start + step, self.length)) for start in range(0, self.length, step)]
 
     def take(self, frames: Frames) -> Episode:

@@ -28,6 +28,7 @@ from refold.media.video.encoding import encode
 from refold.media.video.pixels import frame_of_colours
 from refold.media.video.track import read_track
 
+_READ_BYTES = 12 << 20
 _SHORTEST_PIECE = 48
 _LONGEST_PIECE = 256
 _METRES = {"m": 1.0, "mm": 0.001}
@@ -84,7 +85,7 @@ class Camera:
         return [np.arange(start, stop) for start, stop in pairwise(sorted({*cuts, length}))]
 
     def pictures(self, episode: Episode, frames: Frames) -> Iterator[tuple[int, Any]]:
-        key, step = self.field.key, max(1, (4 << 20) // max(1, episode.columns[self.field.key].frame_bytes))
+        key, step = self.field.key, max(1, _READ_BYTES // max(1, episode.columns[self.field.key].frame_bytes))
         for start in range(0, len(frames), step):
             run = frames[start : start + step]
             for frame, picture in zip(run.tolist(), episode.read([key], run)[key], strict=True):

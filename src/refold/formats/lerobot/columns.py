@@ -179,6 +179,7 @@ class VideoColumn(StoredColumn):
     def __init__(self, video: EpisodeVideo) -> None:
         super().__init__(video.field, np.arange(video.length))
         self.video = video
+        self.frame_bytes *= 3  # Each open decoder keeps room for as many frames as it was ever asked for at once.
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         numbers = self.video.find()[1][self.rows[frames]].tolist()

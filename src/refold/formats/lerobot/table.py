@@ -28,6 +28,7 @@ from refold.media.codecs import EncodedImage, encode_image
 from refold.media.video import is_video
 
 _LARGE_BYTES = 8 << 10
+_CHUNK_BYTES = 4 << 20  # A row group ends only between rounds of chunks, and is read as a whole.
 _CHUNKS_AT_ONCE = 8
 _GROUP_BYTES = 16 << 20
 
@@ -97,7 +98,7 @@ class RowWriter:
     def _add_in_groups(self, episode: Episode, small: dict[str, Any]) -> dict[str, list[Array]]:
         keys = [field.key for field in self._large]
         samples: dict[str, list[Array]] = {key: [] for key in keys}
-        chunks, pending, start = episode.chunks(keys), [], 0
+        chunks, pending, start = episode.chunks(keys, _CHUNK_BYTES), [], 0
         convert = partial(self._large_columns, episode, set(stats.sampled_frames(len(episode)).tolist()))
         for first in range(0, len(chunks), _CHUNKS_AT_ONCE):
             batch = chunks[first : first + _CHUNKS_AT_ONCE]
