@@ -25,7 +25,9 @@ docs: $(READY)
 	$(BIN)/python -m scripts.write_reference
 
 conformance: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadfile tests/conformance
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/conformance --ignore tests/conformance/scale
+	$(BIN)/python -c 'from scripts.environments import seaweedfs; seaweedfs()'
+	scripts/offline $(BIN)/pytest -q tests/conformance/scale
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)

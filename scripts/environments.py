@@ -37,6 +37,7 @@ OLD_LEROBOT = (
     "lerobot==0.3.3 datasets==3.6.0 huggingface-hub==0.34.4 dill==0.3.8 multiprocess==0.70.16 "
     "fsspec==2025.3.0 numpy==2.2.6"
 )
+SEAWEEDFS = "seaweedfs>=4"
 
 
 def find_python(version):
@@ -76,12 +77,24 @@ def tfds_python(release):
     return folder / "bin" / "python"
 
 
+def _conda_create(folder, packages):
+    create = ["micromamba", "create", "--quiet", "--yes", "--prefix", folder, "--override-channels"]
+    subprocess.run([*create, "--channel", "conda-forge", *packages.split()], check=True)
+
+
+def seaweedfs():
+    """The program that is the S3 server. Installing it needs micromamba."""
+    with cached("seaweedfs", SEAWEEDFS) as (folder, is_new):
+        if is_new:
+            _conda_create(folder, SEAWEEDFS)
+    return folder / "bin" / "weed"
+
+
 def lerobot_environment():
     """Its folder, with `bin/python` and `bin/ffmpeg`. Building it needs micromamba."""
     with cached("lerobot", (LEROBOT_BASE, LEROBOT)) as (folder, is_new):
         if is_new:
-            create = ["micromamba", "create", "--quiet", "--yes", "--prefix", folder, "--override-channels"]
-            subprocess.run([*create, "--channel", "conda-forge", *LEROBOT_BASE.split()], check=True)
+            _conda_create(folder, LEROBOT_BASE)
             subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "--quiet", LEROBOT], check=True)
     return folder
 

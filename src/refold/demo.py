@@ -56,7 +56,7 @@ _SCHEMA = Schema(
 
 def write_demo(dest: Location, recipe_file: Location) -> None:
     """A recipe that is there already is the user's, and stays."""
-    rewrite(demo_dataset(), dest.path, to="rlds", overwrite=True)
+    rewrite(demo_dataset(), str(dest), to="rlds", overwrite=True)
     if not recipe_file.exists():
         recipe_file.write(RECIPE.encode())
 

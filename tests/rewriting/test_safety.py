@@ -1,5 +1,6 @@
 """Nothing is lost: interruption, resuming, and what may be written where."""
 
+import contextlib
 import errno
 import itertools
 import json
@@ -17,8 +18,8 @@ import pytest
 
 import refold
 from refold import Field
-from refold.data.storage import Location
-from refold.rewriting import tasks
+from refold.data import tasks
+from refold.data.storage.disk import OnDisk
 from tests.formats.rlds import records
 from tests.support import contents, recipe, write_rlds
 
@@ -95,21 +96,21 @@ def test_killed_at_any_moment_it_resumes_to_the_same_bytes(source, expected, tmp
 
 
 def test_a_disk_that_fills_at_any_write_loses_nothing(source, expected, tmp_path, monkeypatch):
-    create = Location.create
+    create = OnDisk.create
     for moment in itertools.count():
         calls = itertools.count()
 
+        @contextlib.contextmanager
         def failing(self, calls=calls, moment=moment):
-            file = create(self)
-            if next(calls) >= moment:
-                file.write(b"part")
-                file.close()
-                raise OSError(errno.ENOSPC, "No space left on device")
-            return file
+            with create(self) as file:
+                if next(calls) >= moment:
+                    file.write(b"part")
+                    raise OSError(errno.ENOSPC, "No space left on device")
+                yield file
 
         dest = tmp_path / str(moment)
         with monkeypatch.context() as patch:
-            patch.setattr(Location, "create", failing)
+            patch.setattr(OnDisk, "create", failing)
             try:
                 refold.rewrite(source, dest, RECIPE, workers=1)
                 break

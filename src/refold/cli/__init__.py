@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import os
 import sys
 import warnings
@@ -56,6 +58,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 for success, 1 for bad data or a failing disk, and 2 for a bad call or recipe."""
     # The workers are ours. A pool of BLAS threads would only slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Without this, the interpreter searches every module's objects for cycles as it ends.
+    atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.simplefilter("default", RefoldWarning)
         warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))

@@ -32,6 +32,7 @@ def check(
     split: shared.Split = None,
     workers: shared.Workers = None,
     read_options: shared.ReadOptions = None,
+    anonymous: shared.Anonymous = False,
     plugins: shared.Plugins = None,
 ) -> None:
     """Find what is wrong with a dataset, and what a recipe will do to it.
@@ -41,7 +42,7 @@ def check(
     from refold.report.check import Check, check_source
 
     def open_dataset() -> Dataset:
-        dataset = shared.open_source(source, split, read_options)
+        dataset = shared.open_source(source, split, read_options, anonymous)
         if html:
             check_outputs([html], dataset, recipe)
         return dataset

@@ -16,6 +16,7 @@ def demo(
     """Make a small dataset, rewrite it, write a report on it, and say what to try next."""
     from refold.data.storage import Location
     from refold.demo import write_demo
+    from refold.engines.threads import Threads
     from refold.formats import opening
     from refold.recipe.recipe import Recipe
     from refold.report.check import Check
@@ -28,10 +29,10 @@ def demo(
     dataset = opening.open(source)
     say(f"Made {source}: {counted(len(dataset), 'episode')} of a simulated arm, as RLDS.\n")
     say(f"Its recipe is {recipe_file}:\n\n{recipe_file.read().decode(errors='replace')}")
-    recipe, report = Recipe.load(recipe_file.path), root / "report.html"
+    recipe, report = Recipe.load(str(recipe_file)), root / "report.html"
     job = Job.of(dataset, dest, recipe, None)
     job.announce(allow_loss=False)
-    shared.run_and_report(job, None, overwrite=True)
+    shared.run_and_report(job, Threads(None), overwrite=True)
     checked = Check(dataset, recipe).run()
     write_page(checked, str(source), report)
     say(f"\nChecked it: {describe_tally(checked.findings)}. Open {report} in a browser to see the data.")

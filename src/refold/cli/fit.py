@@ -24,7 +24,12 @@ def fit(
         str | None, typer.Option(metavar="SPEC", help="Such as 'train[:10%]'. Default: train, or else all.")
     ] = None,
     read_options: shared.ReadOptions = None,
-    workers: Annotated[int, typer.Option(metavar="N", min=1, help="Threads that read ahead, for slow storage.")] = 1,
+    anonymous: shared.Anonymous = False,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Threads that read ahead, or on Ray tasks at once.")
+    ] = None,
+    engine: shared.EngineChoice = shared.EngineName.local,
+    address: shared.Address = None,
     plugins: shared.Plugins = None,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave damaged episodes out.")] = False,
     exports: Annotated[
@@ -36,6 +41,7 @@ def fit(
 
     It prints how far each field moves on its way through the recipe and back.
     """
+    from refold.engines import open_engine
     from refold.recipe.passes import Passes
     from refold.recipe.round_trip import round_trips
     from refold.transforms.statistics_files import LAYOUTS
@@ -48,14 +54,14 @@ def fit(
             raise UsageError(f"--export takes FORMAT=FILE, with one of {listing(LAYOUTS)}, but got {layout!r}.")
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
-    dataset = shared.open_source(source, split, read_options)
+    dataset = shared.open_source(source, split, read_options, anonymous)
     check_outputs([out, *(file for _, file in exported)], dataset, recipe)
-    with show_progress() as progress:
-        fitted = built.fit(dataset, workers=workers, skip_bad=skip_bad, progress=progress)
+    with open_engine(engine.value, workers, address) as running, show_progress() as progress:
+        fitted = built.fit(dataset, engine=running, skip_bad=skip_bad, progress=progress)
         ((_, plan),) = fitted.for_training(dataset)[1].values()
         for warning in plan.warnings:
             warn(warning)
-        passes = Passes(dataset, workers, skip_bad, progress)
+        passes = Passes(dataset, running, skip_bad, progress)
         trips = round_trips(plan, passes)
     fitted.save(out)
     episodes = counted(sum(span.stop - span.start for span in passes.spans), "episode")

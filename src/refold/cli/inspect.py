@@ -16,11 +16,12 @@ def inspect(
     source: shared.Source,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     read_options: shared.ReadOptions = None,
+    anonymous: shared.Anonymous = False,
     plugins: shared.Plugins = None,
 ) -> None:
     """Show a dataset's splits and fields, and what each field is taken to be."""
     shared.load_plugins(plugins)
-    dataset = shared.open_source(source, None, read_options)
+    dataset = shared.open_source(source, None, read_options, anonymous)
     facts = _facts(dataset)
     if as_json:
         print(json.dumps(facts, indent=2))

@@ -8,6 +8,7 @@ def invert(
     source: shared.Source,
     dest: shared.Dest,
     to: shared.To = None,
+    anonymous: shared.Anonymous = False,
     workers: shared.Workers = None,
     plugins: shared.Plugins = None,
     overwrite: shared.Overwrite = False,
@@ -19,13 +20,14 @@ def invert(
     SOURCE is an output of `refold run`. It prints how closely each field came back, and what stayed.
     """
     from refold.data.storage import Location
+    from refold.engines.threads import Threads
     from refold.formats import opening
     from refold.rewriting.invert import plan_inversion
 
     shared.load_plugins(plugins)
-    job, undone, stayed = plan_inversion(opening.open(source), Location.of(dest), to, skip_bad)
+    job, undone, stayed = plan_inversion(opening.open(source, anonymous=anonymous), Location.of(dest), to, skip_bad)
     job.announce(allow_loss)
-    shared.run_and_report(job, workers, overwrite, allow_loss=allow_loss)
+    shared.run_and_report(job, Threads(workers), overwrite, allow_loss=allow_loss)
     say("Undone:")
     say_table(undone)
     say("Stayed:" if stayed else "Stayed: nothing")

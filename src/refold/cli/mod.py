@@ -39,6 +39,7 @@ def mod(
             help="Default: one a thread.",
         ),
     ] = None,
+    anonymous: shared.Anonymous = False,
     plugins: shared.Plugins = None,
     dry_run: shared.DryRun = False,
     overwrite: shared.Overwrite = False,
@@ -47,13 +48,14 @@ def mod(
     """Do what rlds_dataset_mod does, with its flags."""
     from refold.data.storage import Location
     from refold.data.workers import usable_cores
+    from refold.engines.threads import Threads
     from refold.rewriting.mods import copy_default_config, mod_job
 
     shared.load_plugins(plugins)
     names = [name.strip() for name in mods.split(",") if name.strip()]
-    source, target = Location.of(data_dir), Location.of(target_dir)
+    source, target = Location.of(data_dir, anonymous=anonymous).as_source(), Location.of(target_dir)
     job = mod_job(dataset, source, target, names, skip_bad)
-    workers = min(n_workers or usable_cores(), usable_cores())
-    shared.run_and_report(job, workers, overwrite, dry_run, max_episodes_in_memory)
+    workers = n_workers and min(n_workers, usable_cores() * (2 if job.is_remote else 1))
+    shared.run_and_report(job, Threads(workers, max_episodes_in_memory), overwrite, dry_run)
     if not dry_run:
         copy_default_config(dataset, source, target)

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import sys
-from enum import Enum
 from typing import Annotated
 
 import typer
@@ -10,13 +9,9 @@ from refold.cli import shared
 from refold.cli.printing import say
 
 
-class Engine(str, Enum):
-    local = "local"
-
-
 def run(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="The dataset, or several to merge.", show_default=False)
+        list[str], typer.Argument(metavar="SOURCE...", help="A path or URL, or several to merge.", show_default=False)
     ],
     dest: shared.Dest,
     recipe: shared.RecipeFile = None,
@@ -28,8 +23,12 @@ def run(
     images: Annotated[bool, typer.Option("--images", help="For LeRobot: embed pictures, and encode no video.")] = False,
     split: shared.Split = None,
     read_options: shared.ReadOptions = None,
-    workers: shared.Workers = None,
-    engine: Annotated[Engine, typer.Option(help="What runs the tasks.")] = Engine.local,
+    anonymous: shared.Anonymous = False,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Threads, or on Ray tasks at once. Default: all cores.")
+    ] = None,
+    engine: shared.EngineChoice = shared.EngineName.local,
+    address: shared.Address = None,
     plugins: shared.Plugins = None,
     dry_run: shared.DryRun = False,
     overwrite: shared.Overwrite = False,
@@ -42,16 +41,19 @@ def run(
     """
     from refold.data.combining import merge
     from refold.data.storage import Location
+    from refold.engines import open_engine
     from refold.rewriting.job import Job
     from refold.rewriting.rewrite import refuse_at_once
 
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
-    dataset = merge([shared.open_source(source, split, read_options) for source in sources])
+    dataset = merge([shared.open_source(source, split, read_options, anonymous) for source in sources])
     options = {"images": True} if images else {}
-    refuse_at_once(dataset, Location.of(dest))
-    if built.needs_fitting:
-        say("Fitting the recipe first. To do that only once, use `refold fit`.", sys.stderr)
-    job = Job.of(dataset, Location.of(dest), built, to, fps, options=options, skip_bad=skip_bad)
-    job.announce(allow_loss)
-    shared.run_and_report(job, workers, overwrite, dry_run, allow_loss=allow_loss)
+    folder = Location.of(dest)
+    refuse_at_once(dataset, folder)
+    with open_engine(engine.value, workers, address) as running:
+        if built.needs_fitting:
+            say("Fitting the recipe first. To do that only once, use `refold fit`.", sys.stderr)
+        job = Job.of(dataset, folder, built, to, fps, running, options=options, skip_bad=skip_bad)
+        job.announce(allow_loss)
+        shared.run_and_report(job, running, overwrite, dry_run, allow_loss)

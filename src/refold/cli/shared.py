@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from enum import Enum
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,11 +16,25 @@ from refold.data.errors import UsageError, located
 
 if TYPE_CHECKING:
     from refold.data.dataset import Dataset
+    from refold.engines.base import Engine
     from refold.recipe.recipe import Recipe
     from refold.rewriting.job import Job
 
-Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The dataset.", show_default=False)]
-Dest = Annotated[str, typer.Argument(metavar="DEST", help="The folder to write the dataset into.", show_default=False)]
+
+class EngineName(str, Enum):
+    local = "local"
+    ray = "ray"
+
+
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="SOURCE", help="The dataset: a path, or a URL such as s3://BUCKET/FOLDER.", show_default=False
+    ),
+]
+Dest = Annotated[
+    str, typer.Argument(metavar="DEST", help="The folder or URL to write the dataset into.", show_default=False)
+]
 RecipeFile = Annotated[
     str | None,
     typer.Option("--recipe", metavar="FILE|PRESET", help="A recipe in YAML or JSON, or a name from `refold presets`."),
@@ -30,6 +45,11 @@ Steps = Annotated[
 ]
 Split = Annotated[str | None, typer.Option(metavar="SPEC", help="Such as train, or 'train[:10%]+val'. Default: all.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads. Default: one for each core.")]
+Anonymous = Annotated[bool, typer.Option("--anonymous", help="Read a public bucket without credentials.")]
+EngineChoice = Annotated[EngineName, typer.Option("--engine", help="What runs the tasks.")]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="The Ray cluster. Default: RAY_ADDRESS, or else a local Ray.")
+]
 Plugins = Annotated[
     list[str] | None,
     typer.Option("--plugin", metavar="MODULE", help="A module or .py file with your own transforms."),
@@ -51,14 +71,15 @@ def load_plugins(names: Sequence[str] | None) -> None:
         load_plugin(name)
 
 
-def open_source(source: str, split: str | None, read_options: Sequence[str] | None) -> Dataset:
+def open_source(source: str, split: str | None, read_options: Sequence[str] | None, anonymous: bool) -> Dataset:
     from refold.formats import opening
 
     for text in read_options or ():
         if "=" not in text:
             raise UsageError(f"--read takes NAME=VALUE, but got {text!r}.")
     pairs = (text.partition("=") for text in read_options or ())
-    return opening.open(source, **{"split": split, **{name: value for name, _, value in pairs}})
+    options: dict[str, Any] = {"split": split, "anonymous": anonymous, **{name: value for name, _, value in pairs}}
+    return opening.open(source, **options)
 
 
 def build_recipe(file: str | None, steps: Sequence[str] | None) -> Recipe:
@@ -77,22 +98,15 @@ def build_recipe(file: str | None, steps: Sequence[str] | None) -> Recipe:
     return dataclasses.replace(recipe, transforms=parse_steps("transforms", [*recipe.transforms, *added]))
 
 
-def run_and_report(
-    job: Job,
-    workers: int | None,
-    overwrite: bool,
-    dry_run: bool = False,
-    episodes_at_once: int | None = None,
-    allow_loss: bool = False,
-) -> None:
+def run_and_report(job: Job, engine: Engine, overwrite: bool, dry_run: bool = False, allow_loss: bool = False) -> None:
     from refold.rewriting.rewrite import run_job
 
     if dry_run:
-        _report_dry_run(job, workers)
+        _report_dry_run(job, None if engine.is_distributed else engine.workers)
         return
     began = time.monotonic()
     with show_progress() as progress:
-        summary = run_job(job, workers, overwrite, progress, episodes_at_once, allow_loss)
+        summary = run_job(job, engine, overwrite, progress, allow_loss)
     if summary.reused == len(job.dataset):
         say(f"{job.folder} is complete: an earlier run had done this work.")
     else:

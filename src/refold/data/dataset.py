@@ -5,17 +5,23 @@ from __future__ import annotations
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from refold.data.ahead import map_ahead
 from refold.data.episode import Episode
-from refold.data.errors import DataError, listing
+from refold.data.errors import DataError, MetadataError, listing, located
 from refold.data.schema import Schema
 from refold.data.splits import Span, parse_splits
 from refold.data.storage import FileInfo, Location
+from refold.data.workers import usable_cores
+
+R = TypeVar("R")
 
 _BLOCK_VALUES = 1 << 20
+_WAITING_THREADS = 16
 
 
 class Shard(NamedTuple):
@@ -86,6 +92,18 @@ class Reader(ABC):
     def files_of(self, span: Span, shard: Shard) -> Iterator[tuple[str, int | None]]:
         """The files that these episodes of a shard need, each with the episode if it is needed for that one."""
         return ((name, None) for name in shard.files)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(source.folder.is_remote for source in self.sources)
+
+    @property
+    def useful_threads(self) -> int:
+        """One for each core, and from a bucket more, so that some compute while the others wait."""
+        return usable_cores() + (_WAITING_THREADS if self.is_remote else 0)
+
+    def chart(self) -> None:  # noqa: B027
+        """Find the episodes within huge files now, so that copies of this reader on other machines need not."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of decoders and caches. It can still be read afterwards."""
@@ -167,6 +185,40 @@ class Dataset:
             return self.episode(span.split, span.start)
         rows = self.reader.rows(*span)
         return Episode(self.schema, rows.columns, len(rows), {**rows.place, "rows": (span.start, span.stop - 1)})
+
+    def fetch(self, blocks: Iterable[Span]) -> Iterator[tuple[Span, Episode | None]]:
+        """From a bucket, each block is read while the caller works on the one before. Otherwise it is None."""
+
+        def fetched(block: Span) -> tuple[Span, Episode | None]:
+            with suppress(DataError):  # `attempt` meets it again, and deals with it.
+                return block, self.block(block)
+            return block, None
+
+        return map_ahead(fetched, blocks, 1) if self.reader.is_remote else ((block, None) for block in blocks)
+
+    def attempt(
+        self, block: Span, use: Callable[[Span, Episode], R], skip_bad: bool, fetched: Episode | None = None
+    ) -> list[tuple[Span, R | DataError]]:
+        """What `use` makes of a block. One that fails is halved until the bad episode is found, to raise or to skip."""
+        try:
+            source = self.block(block) if fetched is None else fetched
+            with located(**source.place):
+                return [(block, use(block, source))]
+        except MetadataError:
+            raise
+        except DataError as error:
+            if block.stop - block.start == 1:
+                if not skip_bad:
+                    raise
+                return [(block, error)]
+        middle = (block.start + block.stop) // 2
+        halves = block._replace(stop=middle), block._replace(start=middle)
+        return [result for half in halves for result in self.attempt(half, use, skip_bad)]
+
+    def chart(self) -> None:
+        """Call this before other machines get copies."""
+        for source in self.reader.sources:
+            source.chart()
 
     def at_rate(self, fps: float) -> Dataset:
         """The same episodes, known to have been recorded at this frame rate."""

@@ -14,22 +14,11 @@ from refold.data.errors import UsageError, listing
 from refold.data.field import Field
 from refold.data.registry import Registry
 from refold.data.schema import Schema
-from refold.data.splits import Span
 from refold.data.storage import Location
+from refold.data.tasks import Task
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-class Task(NamedTuple):
-    """A run of source episodes that is written, and committed, as one."""
-
-    number: int
-    span: Span
-    files: tuple[str, ...]
-    """The source files that it reads."""
-    size: int
-    """About how many bytes of them."""
 
 
 @dataclass(frozen=True)
@@ -129,19 +118,23 @@ class Writer(ABC):
         """If `thorough`, raise every `DataError` that writing would, since a numbered episode cannot be skipped."""
         return Look()
 
-    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Sequence[Any]:
-        """Takes the episodes of each task. Returns for each, as JSON, what its bytes now depend on besides."""
+    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Iterable[Any]:
+        """Takes the episodes of each task. Yields for each, as JSON, all that it must know about the others."""
         return [None] * len(seen)
 
     @abstractmethod
-    def open(self, task: Task, spread: Spread) -> AbstractContextManager[Sink]: ...
+    def open(self, task: Task, spread: Spread, arrangement: Any) -> AbstractContextManager[Sink]:
+        """This may be another machine's writer, which has seen nothing but the task's `arrangement`."""
 
     def gather(self, written: Sequence[Written], spread: Spread) -> None:  # noqa: B027
         """Work for `finish` that several workers can share. It is called just before."""
 
     @abstractmethod
     def finish(self, written: Sequence[Written]) -> Finished:
-        """Write all that depends on every task, except the manifest. It may be interrupted and called again."""
+        """Write all that depends on every task, except the manifest. It may be interrupted and called again.
+
+        `written` is read from a file as it is used, so keep no more of it than is needed.
+        """
 
 
 class Finished(NamedTuple):

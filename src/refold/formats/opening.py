@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from refold.data.dataset import Dataset
@@ -12,17 +13,20 @@ from refold.formats.base import FORMATS
 from refold.formats.provenance import WORK_FOLDER, Provenance
 
 
-def open(path: PathLike | Location, split: str | None = None, **options: Any) -> Dataset:
+def open(path: PathLike | Location, split: str | None = None, *, anonymous: bool = False, **options: Any) -> Dataset:
     """Open a dataset lazily. `split` is a name or an expression such as `train[:90%]`; None means all of them.
 
-    `path` may be `hf://datasets/OWNER/NAME`. Further options go to the format's reader.
+    `path` may be a URL such as `s3://BUCKET/FOLDER`, `gs://BUCKET/FOLDER` or `hf://datasets/OWNER/NAME`. With
+    `anonymous`, a public bucket is read without credentials. Further options go to the format's reader.
     """
     name = None
     if isinstance(path, str) and path.startswith(hub.PREFIX):
         path, name = hub.fetch(path)
-    location = Location.of(path)
+    location = Location.of(path, anonymous=anonymous).as_source()
     if not location.exists():
-        siblings = location.parent.folders()
+        siblings = []
+        with suppress(OSError):  # The folder above may be none of the user's business.
+            siblings = location.parent.folders()
         hint = suggest(location.name, siblings) if 0 < len(siblings) < 1000 else ""
         raise UsageError(f"there is nothing at {location}. {hint if hint.startswith('Did') else 'Check the path.'}")
     formats = (FORMATS[name]() for last in (False, True) for name in FORMATS if last == FORMATS[name].IS_LAST_RESORT)

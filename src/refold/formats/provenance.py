@@ -15,6 +15,8 @@ PROVENANCE_FILE = "refold.json"
 PROVENANCE_VERSION = 1
 TRACE_FILE = "refold.trace.json"
 WORK_FOLDER = ".refold"
+CLAIM_FILE = f"{WORK_FOLDER}/claim.json"
+MARKERS_FOLDER = f"{WORK_FOLDER}/tasks"
 
 # What a field means, as opposed to how it is stored. Formats have no place for these.
 _MEANING = (

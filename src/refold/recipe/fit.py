@@ -46,14 +46,14 @@ def robot_input(plan: Plan) -> Schema:
 def _scan(
     passes: Passes, plan: Plan, keys: Sequence[str], prepare: Prepare | None = None
 ) -> Iterator[Mapping[str, Array]]:
-    def read(source: Episode) -> Iterator[Mapping[str, Array]]:
-        output = plan.run(source)
-        for frames in () if output is None else output.chunks(keys):
-            assert output is not None
+    return passes.run(partial(_read, plan, keys, prepare), plan.takes_rows)
+
+
+def _read(plan: Plan, keys: Sequence[str], prepare: Prepare | None, source: Episode) -> Iterator[Mapping[str, Array]]:
+    if (output := plan.run(source)) is not None:
+        for frames in output.chunks(keys):
             values = output.read(keys, frames)
             yield prepare(values, frames) if prepare else values
-
-    return passes.run(read, plan.takes_rows)
 
 
 def stored_state(fit: Fit | None, step: Listed, earlier: Plan) -> Any:

@@ -1,28 +1,44 @@
-"""One pass over the data that a recipe is fitted to, in the dataset's order whatever the number of workers."""
+"""One pass over the data that a recipe is fitted to, in the dataset's order whatever the engine and its workers."""
 
 from __future__ import annotations
 
+import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
+import numpy as np
+
+from refold.data.ahead import map_ahead
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError, located
+from refold.data.errors import DataError, located
 from refold.data.splits import Span
+from refold.data.tasks import plan_tasks
+from refold.data.values import box, is_boxed, resolve
+from refold.engines.base import Engine, Worker
+from refold.engines.threads import Threads
+
+if TYPE_CHECKING:
+    from refold.engines.cluster import Cluster
 
 T = TypeVar("T")
-R = TypeVar("R")
+
+_REPLY_BYTES = 32 << 20
+
+
+class _Piece(NamedTuple):
+    episodes: int
+    results: Iterable[Any] | None
+    """None if they are bad, and left out."""
 
 
 @dataclass
 class Passes:
     dataset: Dataset
-    workers: int = 1
+    engine: Engine = field(default_factory=lambda: Threads(None))
     skip_bad: bool = False
     progress: Callable[[int, int], None] | None = None
     """Told how many episodes of how many the current pass has read."""
@@ -35,11 +51,11 @@ class Passes:
         return [span for span in self.dataset.spans if span.split == "train"] or list(self.dataset.spans)
 
     def run(self, read: Callable[[Episode], Iterator[T]], as_rows: bool) -> Iterator[T]:
-        """All that `read` yields for each episode. Only the start of each is read ahead."""
+        """All that `read` yields for each episode. For a cluster, `read` must pickle."""
         self.episodes = self.skipped = done = 0
         total = sum(span.stop - span.start for span in self.spans)
-        blocks = (block for span in self.spans for block in self.dataset.blocks(span, as_rows))
-        for pieces in _in_order(partial(self._start, read), blocks, self.workers):
+        work = _Pass(self.dataset, read, as_rows, self.skip_bad)
+        for pieces in self._on_cluster(work) if self.engine.is_distributed else self._on_threads(work):
             for count, results in pieces:
                 self.skipped += results is None
                 for number, result in enumerate(results or ()):
@@ -49,38 +65,68 @@ class Passes:
             if self.progress:
                 self.progress(done, total)
 
-    def _start(self, read: Callable[[Episode], Iterator[T]], block: Span) -> list[tuple[int, Iterator[T] | None]]:
-        def results() -> Iterator[T]:
-            source = self.dataset.block(block)
-            with located(**source.place):
-                yield from read(source)
+    def _on_threads(self, work: _Pass[T]) -> Iterator[list[_Piece]]:
+        # Numbers take so little decoding that more threads pay only where they wait for storage.
+        threads = self.engine.workers or (self.dataset.reader.useful_threads if self.dataset.reader.is_remote else 1)
+        blocks = (block for span in self.spans for block in self.dataset.blocks(span, work.as_rows))
+        return map_ahead(work.start, blocks, threads if threads > 1 else 0)
 
-        try:
-            rest = results()
-            first = list(islice(rest, 2))
-            if self.skip_bad and len(first) == 2:
-                deque(rest, maxlen=0)  # Nothing of an episode may count before all of it is known to be good.
-                first, rest = [], results()
-            return [(block.stop - block.start, chain(first, rest))]
-        except MetadataError:
-            raise
-        except DataError:
-            if block.stop - block.start > 1:  # Halving finds the row to name, or to skip.
-                middle = (block.start + block.stop) // 2
-                return self._start(read, block._replace(stop=middle)) + self._start(read, block._replace(start=middle))
-            if not self.skip_bad:
-                raise
-            return [(1, None)]
+    def _on_cluster(self, work: _Pass[T]) -> Iterator[list[_Piece]]:
+        cluster = cast("Cluster", self.engine)
+        self.dataset.chart()
+        splits = {span.split for span in self.spans}
+        spans = (task.span for task in plan_tasks(self.dataset) if task.span.split in splits)
+        for packed, rest in cluster.in_order(work, _Pass.pack, spans):
+            yield from map(pickle.loads, packed)
+            while rest:
+                ((packed, rest),) = cluster.in_order(work, _Pass.pack, [rest])
+                yield from map(pickle.loads, packed)
 
 
-def _in_order(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
-    if workers == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(workers, thread_name_prefix="refold") as pool:
-        ahead: deque[Future[Any]] = deque()
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > workers:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+@dataclass
+class _Pass(Generic[T]):
+    dataset: Dataset
+    read: Callable[[Episode], Iterator[T]]
+    as_rows: bool
+    skip_bad: bool
+
+    def start(self, block: Span, source: Episode | None = None) -> list[_Piece]:
+        """Only the start of each episode is read here, so that reading ahead takes little memory."""
+        attempts = self.dataset.attempt(block, self._begin, self.skip_bad, source)
+        return [
+            _Piece(span.stop - span.start, None if isinstance(made, DataError) else made) for span, made in attempts
+        ]
+
+    def _begin(self, block: Span, source: Episode) -> Iterator[T]:
+        rest = self._located(source)
+        first = list(islice(rest, 2))
+        if self.skip_bad and len(first) == 2:
+            deque(rest, maxlen=0)  # Nothing of an episode may count before all of it is known to be good.
+            return self._located(source)
+        return chain(first, rest)
+
+    def _located(self, source: Episode) -> Iterator[T]:
+        with located(**source.place):
+            yield from self.read(source)
+
+    def pack(self, span: Span, worker: Worker) -> tuple[list[bytes], Span | None]:
+        """Each block's pieces, pickled at once so that they keep no record alive, and what there was no room for."""
+        packed: list[bytes] = []
+        size = 0
+        for block, source in self.dataset.fetch(self.dataset.blocks(span, self.as_rows)):
+            if size > _REPLY_BYTES:
+                return packed, span._replace(start=block.start)
+            pieces = self.start(block, source)
+            plain = [_Piece(count, results and list(map(_plain, results))) for count, results in pieces]
+            packed.append(pickle.dumps(plain, pickle.HIGHEST_PROTOCOL))
+            size += len(packed[-1])
+        return packed, None
+
+
+def _plain(result: Any) -> Any:
+    """With its lazy cells worked out, since they refer to files and decoders."""
+    if isinstance(result, Mapping):
+        return {key: _plain(values) for key, values in result.items()}
+    if isinstance(result, np.ndarray) and is_boxed(result):
+        return box(map(resolve, result.flat), result.shape)
+    return result

@@ -16,6 +16,7 @@ from refold.data.episode import Episode
 from refold.data.errors import UsageError, located, warn
 from refold.data.field import SCRATCH_PREFIX
 from refold.data.schema import Schema
+from refold.recipe.portable import PortableStep
 from refold.recipe.steps import Listed
 from refold.transforms.base import FittedTransform, Transform
 from refold.transforms.ops import AcrossFrames, Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
@@ -119,6 +120,12 @@ class Plan:
 
     input: Schema
     steps: Sequence[Step] = ()
+    listed: Sequence[Listed] = ()
+    """What the steps were bound from, with any fitted state."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        assert len(self.listed) == len(self.steps), "only the plan of a recipe can be made anew"
+        return _planned_anew, ([PortableStep.of(step) for step in self.listed], self.input)
 
     @property
     def schema(self) -> Schema:
@@ -218,7 +225,7 @@ class Plan:
     def storable_prefix(self) -> Plan:
         """The steps before the first that is random, or that needs a window or a batch."""
         count = next((i for i, step in enumerate(self.steps) if not step.can_be_stored), len(self.steps))
-        return Plan(self.input, self.steps[:count])
+        return Plan(self.input, self.steps[:count], self.listed[:count])
 
     @cached_property
     def trace_keys(self) -> list[str]:
@@ -279,8 +286,12 @@ def make_plan(listed: Iterable[Listed], schema: Schema, state_of: StateOf) -> Pl
             step = _bind(transform, context, entry.section, plan.schema)
         with located(step=entry.label):
             _check_order(step, plan)
-        plan = Plan(schema, (*plan.steps, step))
+        plan = Plan(schema, (*plan.steps, step), (*plan.listed, entry._replace(transform=transform)))
     return plan
+
+
+def _planned_anew(steps: Sequence[PortableStep], schema: Schema) -> Plan:
+    return make_plan([step.restore() for step in steps], schema, lambda step, _: getattr(step.transform, "state", None))
 
 
 def _bind(transform: Transform, context: StepContext, section: str, before: Schema) -> Step:

@@ -17,6 +17,8 @@ from refold.data.errors import UsageError, listing, located, suggest
 from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
 from refold.data.storage import Location, PathLike
+from refold.engines import open_engine
+from refold.engines.base import Engine
 from refold.recipe.apply import Server
 from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in, stored_state
@@ -159,20 +161,22 @@ class Recipe:
         self,
         dataset: Dataset | Mixture,
         *,
-        workers: int = 1,
+        workers: int | None = None,
+        engine: str | Engine = "local",
+        address: str | None = None,
         skip_bad: bool = False,
         progress: Callable[[int, int], None] | None = None,
     ) -> Recipe:
         """A copy that has learnt its state from `dataset`, using the `train` split where there is one.
 
         Each source of a mixture gets its own. Steps that a rewrite has baked into the data keep that one's state.
+        With `engine="ray"` a cluster reads the data, as for `rewrite`, and the state is the same.
         """
-        if workers < 1:
-            raise UsageError(f"`workers` is {workers}. Choose 1 or more.")
         fits = {}
-        for name, route in self._routes(dataset).items():
-            with located(source=name if isinstance(dataset, Mixture) else None):
-                fits[name] = route.fit(Passes(route.source.dataset, workers, skip_bad, progress))
+        with open_engine(engine, workers, address) as running:
+            for name, route in self._routes(dataset).items():
+                with located(source=name if isinstance(dataset, Mixture) else None):
+                    fits[name] = route.fit(Passes(route.source.dataset, running, skip_bad, progress))
         return dataclasses.replace(self, fits=fits)
 
     def for_training(self, data: Dataset | Mixture) -> tuple[Recipe, dict[str, tuple[Dataset, Plan]]]:

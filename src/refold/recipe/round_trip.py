@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,21 +38,24 @@ def round_trips(plan: Plan, passes: Passes) -> list[RoundTrip]:
     cuts = [i for i, step in enumerate(steps) if _changes_numbers_for_good(step)]
     stretches = [(a + 1, b) for a, b in pairwise([-1, *cuts, len(steps)]) if a + 1 < b]
 
-    def measure(source: Episode) -> Iterator[tuple[int, str, Array]]:
-        stages = [source]
-        for step in plan.steps:
-            if (output := step.run(stages[-1])) is None:
-                return
-            stages.append(output)
-        for first, last in stretches:
-            before, after = (_unwound(stages[start + end], steps[:end]) for end in (first, last))
-            yield from ((first, key, errors) for key, errors in _differences(before, after, fields))
-
     worst: dict[str, dict[int, Array]] = {}
-    for stretch, key, errors in passes.run(measure, plan.takes_rows):
+    for stretch, key, errors in passes.run(partial(_measure, plan, start, stretches, fields), plan.takes_rows):
         known = worst.setdefault(key, {})
         known[stretch] = np.fmax(known.get(stretch, 0), errors)
     return [RoundTrip(field, np.sum([*worst[field.key].values()], 0)) for field in fields if field.key in worst]
+
+
+def _measure(
+    plan: Plan, start: int, stretches: Sequence[tuple[int, int]], fields: Sequence[Field], source: Episode
+) -> Iterator[tuple[int, str, Array]]:
+    stages = [source]
+    for step in plan.steps:
+        if (output := step.run(stages[-1])) is None:
+            return
+        stages.append(output)
+    for first, last in stretches:
+        before, after = (_unwound(stages[start + end], plan.steps[start : start + end]) for end in (first, last))
+        yield from ((first, key, errors) for key, errors in _differences(before, after, fields))
 
 
 def _holds_numbers(field: Field) -> bool:

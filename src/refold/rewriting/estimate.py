@@ -7,13 +7,15 @@ import dataclasses
 import random
 import tempfile
 import time
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from refold.data.splits import Span
 from refold.data.storage import Location
 from refold.data.workers import usable_cores
-from refold.rewriting.job import Alone, Job
+from refold.engines.base import Worker
+from refold.rewriting.job import Job
+from refold.rewriting.task import Order, survey_task, write_task
 
 _MOST_EPISODES = 40
 _FEWEST_EPISODES = 4
@@ -45,10 +47,12 @@ def estimate(job: Job, workers: int | None) -> Estimate:
             task = job.tasks[number]._replace(span=Span(spans[number].split, index, index + count))
             sampled += count
             began = time.perf_counter()
-            survey = trial.survey(task, Alone()) if trial.writer.SURVEYS else None
-            if survey:
-                trial.writer.arrange([survey.kept if other.number == number else [] for other in job.tasks])
-            outcome = trial.run(task, Alone(), survey)
+            order = Order(task)
+            if trial.writer.SURVEYS:
+                survey = survey_task(trial, task, Worker())
+                arranged = trial.writer.arrange([survey.kept if other.number == number else [] for other in job.tasks])
+                order = Order.after(task, survey, next(islice(arranged, number, None)))
+            outcome = write_task(trial, order, Worker())
             seconds.append(time.perf_counter() - began)
             kept, written = kept + outcome.kept, written + sum(outcome.files.values())
             if sampled >= total or (len(seconds) >= _FEWEST_EPISODES and sum(seconds) > _BUDGET_SECONDS):

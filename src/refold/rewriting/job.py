@@ -1,67 +1,30 @@
-"""One rewrite, checked and ready to run, and the body of its tasks. Every engine runs this same body."""
+"""One rewrite, checked and ready to run."""
 
 from __future__ import annotations
 
 import copy
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 from refold._version import __version__
 from refold.data.dataset import Dataset
-from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError, UsageError, located, suggest, warn
+from refold.data.errors import UsageError, located, suggest, warn
 from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
-from refold.data.splits import Span
 from refold.data.storage import Location
-from refold.formats.base import FORMATS, Output, Task, Writer, Written
+from refold.data.tasks import Task, plan_tasks
+from refold.engines.base import Engine
+from refold.formats.base import FORMATS, Format, Output, Writer
 from refold.formats.provenance import TRACE_FILE
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
-from refold.rewriting.survey import Survey
-from refold.rewriting.tasks import plan_tasks
-from refold.rewriting.traces import record_trace
 from refold.transforms.ops import Move
 from refold.transforms.split import Split
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-class Alone:
-    """What a task may ask of the engine that runs it, answered as by a single worker."""
-
-    def spread(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        return [function(item) for item in items]
-
-    def check(self) -> None:
-        """Raises once the run is to stop, after another task's error or Ctrl-C."""
-
-    def count_episodes(self, count: int) -> None:
-        pass
-
-
-@dataclass
-class Outcome:
-    """What one task did."""
-
-    files: dict[str, int] = field(default_factory=dict)
-    """With their sizes."""
-    facts: Any = None
-    kept: int = 0
-    frames: int = 0
-    skipped: list[str] = field(default_factory=list)
-    traces: list[Any] = field(default_factory=list)
-    """For each kept episode, what `refold invert` could not work out from the output. Usually nothing."""
-
-    @property
-    def written(self) -> Written:
-        return Written(list(self.files), self.facts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +46,23 @@ class Job:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, folder: Location, recipe: Recipe, to: str | None, fps: float | None = None, **rest: Any
+        cls,
+        dataset: Dataset,
+        folder: Location,
+        recipe: Recipe,
+        to: str | None,
+        fps: float | None = None,
+        engine: str | Engine = "local",
+        **rest: Any,
     ) -> Job:
-        """`fps` is the source's frame rate, for one that records none."""
+        """`fps` is the source's frame rate, for one that records none. `engine` fits the recipe, if need be."""
         refuse_overlap(dataset, folder)
         source = dataset = _at_rate(dataset, fps)
         for listed in recipe.steps:
             if isinstance(listed.transform, Split):
                 with located(step=listed.label):
                     dataset = listed.transform.regroup(dataset)
-        recipe, whole = fitted_plan(recipe, dataset, rest.get("skip_bad", False))
+        recipe, whole = fitted_plan(recipe, dataset, rest.get("skip_bad", False), engine)
         plan = whole.storable_prefix()
         if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):
             raise UsageError(
@@ -109,6 +79,15 @@ class Job:
         own = [code for code in used if not str(getattr(code, "__module__", "")).startswith("refold.")]
         code = fingerprint([_source_code(each) for each in own]) if own else ""
         return cls(dataset, folder, plan, to or dataset.reader.written_as, record, code, left_for_loader=left, **rest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what it has worked out. The plan goes as its steps' data, and the dataset as where it lies."""
+        given = (getattr(self, each.name) for each in fields(self))
+        return _received, (FORMATS[self.format], *given)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.folder.is_remote or self.dataset.reader.is_remote
 
     @property
     def patterns(self) -> list[str]:
@@ -185,59 +164,11 @@ class Job:
         inputs = [self.dataset.reader.files.get(name) for name in task.files]
         return fingerprint([self.identity, self.code, __version__, task, len(self.tasks), inputs])
 
-    def survey(self, task: Task, worker: Alone) -> Survey:
-        survey = Survey()
 
-        def look(block: Span, episode: Episode) -> None:
-            survey.add(block.start, len(episode), self.writer.look(episode, self.skip_bad))
-
-        for block in self.dataset.blocks(task.span, as_rows=False):
-            worker.check()
-            self._visit(block, look, survey.skipped if self.skip_bad else None)
-        return survey
-
-    def run(self, task: Task, worker: Alone, survey: Survey | None = None) -> Outcome:
-        """After a survey it writes the episodes that were kept there, and can skip none of them."""
-        outcome = Outcome(skipped=list(survey.skipped) if survey else [])
-        kept = {seen.position for seen in survey.kept} if survey else ()
-
-        def write(block: Span, episode: Episode) -> None:
-            traces = [record_trace(episode, self.plan)] if self.plan.stored_trace_keys else []
-            sink.add(episode)
-            outcome.traces += traces
-            outcome.kept += len(episode) if episode.is_rows else 1
-            outcome.frames += len(episode)
-
-        with self.writer.open(task, worker.spread) as sink:
-            for block in self.dataset.blocks(task.span, self.takes_rows):
-                worker.check()
-                if survey is None or block.start in kept:
-                    self._visit(block, write, outcome.skipped if self.skip_bad and survey is None else None)
-                worker.count_episodes(block.stop - block.start)
-            names, outcome.facts = sink.close()
-        outcome.files = {name: info.size for name in names if (info := (self.folder / name).info())}
-        return outcome
-
-    def _visit(self, block: Span, use: Callable[[Span, Episode], None], skipped: list[str] | None) -> None:
-        """Hand `use` what the plan makes of a block. A bad episode is listed in `skipped`, or without it raises."""
-        try:
-            source = self.dataset.block(block)
-            with located(**source.place):
-                if (episode := self.plan.run(source)) is not None:
-                    use(block, episode.with_columns(episode.columns, self.schema))
-        except MetadataError:
-            raise
-        except DataError as error:
-            if block.stop - block.start > 1:  # Halving finds the row to name, or to skip.
-                middle = (block.start + block.stop) // 2
-                self._visit(block._replace(stop=middle), use, skipped)
-                self._visit(block._replace(start=middle), use, skipped)
-            elif skipped is not None:
-                # By name alone, so that the record does not depend on where the source lies.
-                error.place["file"] = getattr(error.place.get("file"), "name", None)
-                skipped.append(str(error))
-            else:
-                raise
+def _received(format: type[Format], *given: Any) -> Job:
+    job = Job(*given)
+    FORMATS.add(job.format, format)
+    return job
 
 
 def _admit(heading: str, losses: Sequence[str], allow_loss: bool) -> None:
@@ -254,7 +185,9 @@ def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
     return dataset.at_rate(float(fps)) if fps and dataset.schema.fps is None else dataset
 
 
-def fitted_plan(recipe: Recipe, dataset: Dataset, skip_bad: bool = False) -> tuple[Recipe, Plan]:
+def fitted_plan(
+    recipe: Recipe, dataset: Dataset, skip_bad: bool = False, engine: str | Engine = "local"
+) -> tuple[Recipe, Plan]:
     for entry in dataset.history:
         stored = [step for section in ("prepare", "transforms") for step in entry["recipe"].get(section, ())]
         applied = (
@@ -267,7 +200,7 @@ def fitted_plan(recipe: Recipe, dataset: Dataset, skip_bad: bool = False) -> tup
         # A rewrite applies every step that it is given, so each is fitted to the data as it is now.
         as_it_is = copy.copy(dataset)
         as_it_is.history = ()
-        recipe = recipe.fit(as_it_is, skip_bad=skip_bad)
+        recipe = recipe.fit(as_it_is, engine=engine, skip_bad=skip_bad)
     return recipe, recipe.plan_quietly(dataset.schema)
 
 

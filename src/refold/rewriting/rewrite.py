@@ -10,16 +10,20 @@ from refold.data.dataset import Dataset
 from refold.data.errors import DataError, UsageError, warn
 from refold.data.storage import Location, PathLike
 from refold.data.workers import usable_cores
+from refold.engines import open_engine
+from refold.engines.base import Engine
+from refold.engines.threads import Crew
 from refold.formats import opening
-from refold.formats.base import Task
 from refold.formats.provenance import Provenance
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
 from refold.rewriting.destination import Destination, look_at
-from refold.rewriting.job import Job, Outcome, refuse_overlap
-from refold.rewriting.local import Crew
+from refold.rewriting.job import Job, refuse_overlap
+from refold.rewriting.ledger import Ledger
+from refold.rewriting.spool import Spool
 from refold.rewriting.summary import Summary, describe_changes
-from refold.rewriting.survey import Survey, remarks
+from refold.rewriting.survey import remarks
+from refold.rewriting.task import Order, Outcome, survey_task, write_claimed_task, write_task
 from refold.rewriting.traces import save_traces
 
 Progress = Callable[[int, int], None]
@@ -31,6 +35,8 @@ def rewrite(
     recipe: Recipe | None = None,
     workers: int | None = None,
     *,
+    engine: str = "local",
+    address: str | None = None,
     to: str | None = None,
     fps: float | None = None,
     images: bool = False,
@@ -46,6 +52,7 @@ def rewrite(
     `progress(done, total)` is called with counts of source episodes, first with what an earlier run had done.
     `to` names the output format, by default the source's, and further options go to its writer.
     `fps` states the frame rate of a source that records none. `images` has LeRobot embed pictures, not encode video.
+    `dest` may be a URL. `engine="ray"` runs on the cluster that `address` or RAY_ADDRESS names, or on a local Ray.
     """
     if isinstance(dataset, Mixture):
         raise UsageError("a mixture's weights have no meaning in a stored dataset. To merge datasets, pass a list.")
@@ -54,10 +61,12 @@ def rewrite(
     options.update({"images": True} if images else {})
     if recipe is not None and not isinstance(recipe, Recipe):
         raise UsageError("`recipe` must be a Recipe. Make one with Recipe.load(path) or Recipe.from_dict(...).")
-    refuse_at_once(dataset, Location.of(dest))
-    job = Job.of(dataset, Location.of(dest), recipe or Recipe(), to, fps, options=options, skip_bad=skip_bad)
-    job.announce(allow_loss)
-    return run_job(job, workers, overwrite, progress, allow_loss=allow_loss)
+    folder = Location.of(dest)
+    refuse_at_once(dataset, folder)
+    with open_engine(engine, workers, address) as running:
+        job = Job.of(dataset, folder, recipe or Recipe(), to, fps, running, options=options, skip_bad=skip_bad)
+        job.announce(allow_loss)
+        return run_job(job, running, overwrite, progress, allow_loss)
 
 
 def refuse_at_once(dataset: Dataset, dest: Location) -> None:
@@ -66,60 +75,52 @@ def refuse_at_once(dataset: Dataset, dest: Location) -> None:
     look_at(dest)
 
 
-def run_job(
-    job: Job,
-    workers: int | None,
-    overwrite: bool,
-    progress: Progress | None,
-    episodes_at_once: int | None = None,
-    allow_loss: bool = False,
-) -> Summary:
-    if workers is not None and workers < 1:
-        raise UsageError(f"the number of workers is {workers}. Choose 1 or more.")
-    workers, total = workers or usable_cores(), len(job.dataset)
-    destination = Destination(job)
-    surveys: dict[int, Survey] = {}
-
-    def prepare() -> None:
-        surveys.update(destination.earlier_surveys())
-        unseen = [task for task in job.tasks if task.number not in surveys]
-        crew = Crew(workers)
-        crew.run(lambda task: surveys.update({task.number: job.survey(task, crew)}), unseen, episodes_at_once)
-        ordered = [surveys[task.number] for task in job.tasks]
-        job.admit_losses(list(remarks(job.tasks, ordered, "losses")), allow_loss)
-        for note in remarks(job.tasks, ordered, "notes"):
-            warn(note)
-
-    with destination.claim(overwrite, prepare if job.writer.SURVEYS else None) as finished:
+def run_job(job: Job, engine: Engine, overwrite: bool, progress: Progress | None, allow_loss: bool = False) -> Summary:
+    if engine.is_distributed:
+        job.dataset.chart()
+    engine.brief(job)
+    destination, ledger = Destination(job), Ledger(job)
+    with destination.claim(overwrite, lambda: _survey(job, engine, ledger, allow_loss)) as finished:
         if finished:
-            return _summary(job, finished, reused=total)
-        if surveys:
-            destination.arrange([surveys[task.number] for task in job.tasks])
-        outcomes = {task.number: outcome for task in job.tasks if (outcome := destination.finished_outcome(task))}
-        pending = [task for task in job.tasks if task.number not in outcomes]
-        reused = total - sum(task.span.stop - task.span.start for task in pending)
+            return _summary(job, finished, reused=len(job.dataset))
+        if job.writer.SURVEYS:
+            ledger.arrange()
+        ledger.recall_outcomes()
+        reused = sum(task.span.stop - task.span.start for task in job.tasks if ledger.outcomes.has(task.number))
         done = 0
 
-        def on_episode(count: int) -> None:
+        def on_episodes(count: int) -> None:
             nonlocal done
             done += count
             if progress:
-                progress(done, total)
+                progress(done, len(job.dataset))
 
-        def run(task: Task) -> None:
-            outcomes[task.number] = job.run(task, crew, surveys.get(task.number))
-            destination.mark(task, outcomes[task.number])
+        def on_outcome(order: Order, outcome: Outcome) -> None:
+            destination.check_lock()
+            ledger.mark(order, outcome)
 
-        on_episode(reused)
-        crew = Crew(workers, on_episode)
-        crew.run(run, pending, episodes_at_once)
-        record = _finish(job, destination, [outcomes[task.number] for task in job.tasks], workers)
+        on_episodes(reused)
+        write = write_claimed_task if engine.is_distributed else write_task
+        engine.run(job, write, ledger.open_orders(), on_outcome, on_episodes)
+        record = _finish(job, destination, ledger.outcomes, None if engine.is_distributed else engine.workers)
     return _summary(job, record, reused)
 
 
-def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome], workers: int) -> Provenance:
-    kept = sum(outcome.kept for outcome in outcomes)
-    skipped = [error for outcome in outcomes for error in outcome.skipped]
+def _survey(job: Job, engine: Engine, ledger: Ledger, allow_loss: bool) -> None:
+    if job.writer.SURVEYS:
+        ledger.recall_surveys()
+        engine.run(job, survey_task, (t for t in job.tasks if not ledger.surveys.has(t.number)), ledger.note_survey)
+        job.admit_losses(list(remarks(job.tasks, ledger.surveys, "losses")), allow_loss)
+        for note in remarks(job.tasks, ledger.surveys, "notes"):
+            warn(note)
+
+
+def _finish(job: Job, destination: Destination, outcomes: Spool[Outcome], threads: int | None) -> Provenance:
+    kept, frames, skipped, filled = 0, 0, [], set()
+    for task, outcome in zip(job.tasks, outcomes, strict=True):
+        kept, frames = kept + outcome.kept, frames + outcome.frames
+        skipped += outcome.skipped
+        filled |= {task.span.split} if outcome.kept else set()
     total = len(job.dataset)
     if not kept:
         destination.abandon()
@@ -129,7 +130,6 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome], wor
             raise DataError("the source holds no episodes, so nothing was written.")
         choosers = " or ".join(step.label for step in job.plan.steps if step.scope == "episode")
         raise UsageError(f"it keeps no episodes of the {total}, so nothing was written. Loosen it.", step=choosers)
-    filled = {task.span.split for task, outcome in zip(job.tasks, outcomes, strict=True) if outcome.kept}
     for split in job.dataset.splits:
         if split not in filled:
             warn(f"no episode of the split {split!r} is left, so the output has no such split.")
@@ -139,18 +139,19 @@ def _finish(job: Job, destination: Destination, outcomes: Sequence[Outcome], wor
         "kept": kept,
         "dropped": total - kept - len(skipped),
         "skipped": skipped,
-        "frames": sum(outcome.frames for outcome in outcomes),
+        "frames": frames,
         "bytes_before": sum(task.size for task in job.tasks),
     }
     renamed = {key: field.key for key, field in job.writer.stored.items() if key != field.key}
     entry = {**job.record, "source": source, **({"renamed": renamed} if renamed else {})}
     history = [*map(dict, job.dataset.history), entry]
-    written, crew = [outcome.written for outcome in outcomes], Crew(workers)
+    written, crew = outcomes.view(lambda outcome: outcome.written), Crew(threads or usable_cores())
     crew.run(lambda all_written: job.writer.gather(all_written, crew.spread), [written])
     finished = job.writer.finish(written)
-    traces = [(task.span.split, outcome.traces) for task, outcome in zip(job.tasks, outcomes, strict=True)]
-    files = [*finished.files, *save_traces(job.folder, traces)]
-    return destination.commit(finished._replace(files=files), history, summary)
+    files = list(finished.files)
+    if job.plan.stored_trace_keys:
+        files += save_traces(job.folder, job.tasks, outcomes.view(lambda outcome: outcome.traces))
+    return destination.commit(finished._replace(files=files), outcomes, history, summary)
 
 
 def _summary(job: Job, record: Provenance, reused: int) -> Summary:

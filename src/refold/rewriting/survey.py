@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from refold.data.errors import listing
-from refold.formats.base import Look, Seen, Task
+from refold.data.tasks import Task
+from refold.formats.base import Look, Seen
 
 
 @dataclass

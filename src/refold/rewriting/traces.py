@@ -6,7 +6,7 @@ It is written only where a step's inverse needs something that differs by episod
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from refold.data.episode import Episode
 from refold.data.errors import MetadataError
 from refold.data.field import SCRATCH_PREFIX
 from refold.data.storage import Location
+from refold.data.tasks import Task
 from refold.data.values import box
 from refold.formats.provenance import TRACE_FILE
 from refold.recipe.plan import Plan
@@ -34,15 +35,21 @@ def record_trace(episode: Episode, plan: Plan) -> dict[str, list[Any]]:
     return recorded
 
 
-def save_traces(folder: Location, traces: Iterable[tuple[str, Sequence[Any]]]) -> list[str]:
-    """Takes each task's split and traces, and returns the files that it wrote."""
-    splits: dict[str, list[Any]] = {}
-    for split, recorded in traces:
-        splits.setdefault(split, []).extend(recorded)
-    if not any(splits.values()):
-        return []
-    (folder / TRACE_FILE).write(json.dumps({"version": _VERSION, "splits": splits}, separators=(",", ":")).encode())
+def save_traces(folder: Location, tasks: Sequence[Task], traces: Sequence[Sequence[Any]]) -> list[str]:
+    """Takes the traces of each task, and holds one task's at a time. Returns the files that it wrote."""
+    with (folder / TRACE_FILE).create() as file:
+        file.write(b'{"version":%d,"splits":{' % _VERSION)
+        for position, split in enumerate(dict.fromkeys(task.span.split for task in tasks)):
+            file.write(b"," * bool(position) + _compact(split) + b":[")
+            episodes = (episode for task in tasks if task.span.split == split for episode in traces[task.number])
+            file.writelines(b"," * bool(number) + _compact(episode) for number, episode in enumerate(episodes))
+            file.write(b"]")
+        file.write(b"}}")
     return [TRACE_FILE]
+
+
+def _compact(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 class StoredTraces:

@@ -233,7 +233,7 @@ def test_the_bytes_do_not_depend_on_workers_or_on_an_interruption(tmp_path, smal
         refold.rewrite(source, tmp_path / "resumed", steps, 1, to=to, progress=interrupt)
     with pytest.raises(refold.DataError, match="unfinished"):
         refold.open(tmp_path / "resumed")
-    monkeypatch.setattr("refold.rewriting.job.Job.survey", None)
+    monkeypatch.setattr("refold.rewriting.task.Survey", None)
     assert refold.rewrite(source, tmp_path / "resumed", steps, 2, to=to).reused == 2
     assert contents(tmp_path / "resumed") == contents(tmp_path / "one")
     monkeypatch.setattr(sink.TaskSink, "add", None)

@@ -84,7 +84,7 @@ def test_any_flipped_bit_or_cut_is_noticed(tmp_path_factory, payloads, data):
 
     def read_all(content):
         file.write_bytes(content)
-        shard = TFRecordShard(Location(file), len(content), len(payloads))
+        shard = TFRecordShard(Location.of(file), len(content), len(payloads))
         return [bytes(shard.read(index)) for index in reversed(range(len(payloads)))][::-1]
 
     whole = bytearray(b"".join(map(records.frame, payloads)))

@@ -23,7 +23,7 @@ class Coco(Format):
         images = options.pop("images", None)
         if options:
             raise UsageError(f"COCO has only the option 'images', but got {listing(options)}.")
-        return CocoReader(location, None if images is None else Location.of(images))
+        return CocoReader(location, None if images is None else Location.of(images).as_source())
 
     def writer(self) -> type[Writer]:
         from refold.formats.coco.writer import CocoWriter

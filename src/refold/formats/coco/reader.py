@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -46,8 +45,9 @@ class CocoReader(Reader):
                 raise MetadataError(f"this is not COCO's layout ({cause}). Mend the file.") from None
         names = [_file_name(image) for image, _ in self._episodes]
         self.folder, self._prefix = (images, "") if images else find_images(file, names)
-        own_name = os.path.relpath(file.resolve().path, self.folder.resolve().path).replace(os.sep, "/")
-        shared = [] if own_name.startswith("..") else [own_name]
+        shared = list(filter(None, [file.resolve().below(self.folder.resolve())]))
+        if self.folder.is_remote:  # A listing tells of a thousand images in one request.
+            (self.folder / self._prefix).files(deep=True)
         wanted = dict.fromkeys([*shared, *(self._prefix + name for name in names)])
         self.files = {name: info for name in wanted if (info := (self.folder / name).info())}
         split = re.search(r"(?<![a-z])(train|val|test)", self.name.lower())

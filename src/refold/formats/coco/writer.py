@@ -17,7 +17,8 @@ from refold.data.episode import Episode
 from refold.data.errors import DataError, UsageError, located
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.formats.base import Finished, Output, Sink, Spread, Task, Writer, Written
+from refold.data.tasks import Task
+from refold.formats.base import Finished, Output, Sink, Spread, Writer, Written
 from refold.formats.coco.annotations import ROLES, instance_records
 from refold.formats.coco.columns import Stored
 from refold.formats.coco.reader import CocoReader
@@ -73,7 +74,7 @@ class CocoWriter(Writer):
         self._locks = [threading.Lock() for _ in range(64)]
 
     @contextmanager
-    def open(self, task: Task, spread: Spread) -> Iterator[Sink]:
+    def open(self, task: Task, spread: Spread, arrangement: Any) -> Iterator[Sink]:
         yield _Pictures(self)
 
     def store_picture(self, name: str, element: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -99,9 +99,13 @@ def read_episodes(folder: Location, files: Mapping[str, FileInfo], v3: bool) -> 
     if not names:
         raise MetadataError(f"{layout.EPISODES_FOLDER} holds no table. Copy or download it again.", file=folder)
     entries: dict[int, EpisodeEntry] = {}
-    for name in names:
+
+    def read(name: str) -> Iterable[Json]:
         with reading(folder / name):
-            lines = _table_rows(folder / name, lambda c: not c.startswith("stats/")) if v3 else _lines(folder / name)
+            return _table_rows(folder / name, lambda c: not c.startswith("stats/")) if v3 else _lines(folder / name)
+
+    for name, lines in zip(names, folder.each(read, names), strict=True):
+        with reading(folder / name):
             for line in lines:
                 number = int(line["episode_index"])
                 if number in entries and entries[number].line != line:
@@ -118,8 +122,8 @@ def read_camera_stats(
     found = {}
     try:
         columns = {"episode_index", *(f"stats/{key}/{name}" for key in cameras for name in names)}
-        for table in _episode_tables(files):
-            for row in _table_rows(folder / table, columns.__contains__):
+        for rows in folder.each(lambda name: _table_rows(folder / name, columns.__contains__), _episode_tables(files)):
+            for row in rows:
                 for key in cameras:
                     found[row["episode_index"], key] = {name: row.get(f"stats/{key}/{name}") for name in names}
         if not found and layout.STATS_LINES in files:

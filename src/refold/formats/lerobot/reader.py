@@ -78,7 +78,7 @@ class LeRobotReader(Reader):
         self.native = {"lerobot": {"info": about, "tasks": list(self._tasks.values()), "modality": modality}}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LeRobotReader, (self.location,)
+        return LeRobotReader, (self.location,), {"name": self.name}
 
     @property
     def written_as(self) -> str:
@@ -156,12 +156,14 @@ class LeRobotReader(Reader):
         """From the metadata. Where that is in doubt or the files are few, they are asked."""
         entries = self._splits[span.split][span.start : span.stop]
         total = sum(entry.length for entries in self._splits.values() for entry in entries)
-        lengths = [entry.length for entry in entries]
         if total != self._info.get("total_frames") or len({entry.data for entry in entries}) <= _FILES_TO_COUNT:
-            for position, entry in enumerate(entries):
-                with suppress(DataError):  # Whoever reads the episode will be told.
-                    lengths[position] = len(self._find_rows(entry)[1])
-        return lengths
+            return list(self.folder.each(self._count_rows, entries))
+        return [entry.length for entry in entries]
+
+    def _count_rows(self, entry: EpisodeEntry) -> int:
+        with suppress(DataError):  # Whoever reads the episode will be told.
+            return len(self._find_rows(entry)[1])
+        return entry.length
 
     def files_of(self, span: Span, shard: Shard) -> Iterator[tuple[str, int | None]]:
         for index in range(span.start, span.stop):

@@ -33,25 +33,25 @@ class Placement(NamedTuple):
 
     root: str
     """The dataset's folder with a slash, or nothing."""
+    episodes: Sequence[Seen]
     first_episode: int
     first_index: int
     file: int
     videos: Mapping[str, Sequence[int]]
     """By camera, each episode's file."""
-    tasks: str
-    """A fingerprint of the table of tasks."""
+    tasks: Mapping[str, int]
+    """The number of each text that they use."""
     sampled_every: int
     """Of the episodes whose video is copied along with its statistics, one in so many is decoded for quantiles."""
     sampled_frames: int
 
 
 class TaskSink(Sink):
-    def __init__(
-        self, writer: LeRobotWriter, seen: Sequence[Seen], placement: Placement, spread: Spread, stack: ExitStack
-    ) -> None:
-        self._writer, self._seen, self._placement, self._spread = writer, seen, placement, spread
+    def __init__(self, writer: LeRobotWriter, placement: Placement, spread: Spread, stack: ExitStack) -> None:
+        self._writer, self._placement, self._spread = writer, placement, spread
+        self._seen = [Seen(*episode) for episode in placement.episodes]
         self._folder = writer.output.folder / placement.root
-        self._tasks = writer.task_numbers[placement.root]
+        self._tasks = placement.tasks
         self._index = placement.first_index
         self._lines: list[EpisodeLine] = []
         self._rows = RowWriter(self._folder, writer.schema, spread, stack)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -163,9 +162,8 @@ class V21(Version):
         _write_lines(folder / layout.TASKS_LINES, ({"task_index": n, "task": text} for n, text in enumerate(tasks)))
         for name in self._LISTS:
             with (folder / name).create() as whole:
-                for part in (part for part in written if part.startswith(name)):
-                    with (folder / part).open() as lines:
-                        shutil.copyfileobj(lines, whole)
+                parts = (folder / part for part in written if part.startswith(name))
+                whole.writelines(folder.each(lambda part: part.read(), parts))
         return [*(name for name in written if not name.startswith(self._LISTS)), layout.TASKS_LINES, *self._LISTS]
 
     def more_info(self, episodes: int, cameras: int) -> Json:

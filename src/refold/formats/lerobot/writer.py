@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from itertools import accumulate
@@ -14,10 +14,10 @@ import numpy as np
 
 from refold.data.episode import Episode
 from refold.data.errors import DataError, UsageError, listing
-from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
+from refold.data.tasks import Task
 from refold.data.values import resolve
-from refold.formats.base import Finished, Look, Output, Seen, Sink, Spread, Task, Writer, Written
+from refold.formats.base import Finished, Look, Output, Seen, Sink, Spread, Writer, Written
 from refold.formats.lerobot import layout, stats
 from refold.formats.lerobot.cameras import Camera
 from refold.formats.lerobot.columns import VideoColumn
@@ -40,6 +40,24 @@ _REWRITTEN = (
     *(layout.INFO_FILE, layout.STATS_FILE, layout.MODALITY_FILE, layout.TASKS_TABLE, *V21.PATTERNS),
 )
 _STALE = ("*stats*.json*", "*statistics*.json*")
+
+
+class _Totals:
+    """What the survey found in one split."""
+
+    def __init__(self) -> None:
+        self.episodes = self.frames = 0
+        self.tasks: list[int] = []
+        """The numbers of those that keep any episode."""
+        self.texts: dict[str, None] = {}
+        self.copied_cameras: set[str] = set()
+
+    def add(self, task: int, episodes: Sequence[Seen]) -> None:
+        self.tasks += [task] * bool(episodes)
+        for episode in episodes:
+            self.episodes, self.frames = self.episodes + 1, self.frames + episode.length
+            self.texts.update(dict.fromkeys(episode.facts["tasks"]))
+            self.copied_cameras.update(key for key, signature in episode.facts["videos"].items() if signature)
 
 
 class LeRobotWriter(Writer):
@@ -81,9 +99,8 @@ class LeRobotWriter(Writer):
         own = ["data/chunk-*.parquet", "videos/*.mp4", layout.INFO_FILE, layout.STATS_FILE, layout.MODALITY_FILE]
         own += [*self.VERSION.PATTERNS, *map(glob.escape, self._side_files), *[PROVENANCE_FILE] * (len(splits) > 1)]
         self.patterns = [self.manifest, *(glob.escape(root) + name for root in self._roots.values() for name in own)]
-        self.task_numbers: dict[str, dict[str, int]] = {}
-        self._seen: Sequence[Sequence[Seen]] = ()
-        self._placements: dict[int, Placement] = {}
+        self._task_numbers: dict[str, dict[str, int]] = {}
+        self._totals: dict[str, _Totals] = {}
 
     def _is_filmed(self, key: str) -> bool:
         """Whether the source has it as such video already, so that its size is known to be possible."""
@@ -189,22 +206,20 @@ class LeRobotWriter(Writer):
         for key in (key for key, field in self.schema.items() if field.per_episode):
             episode.read_once(key)
 
-    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Sequence[Any]:
-        self._seen = seen
+    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Iterator[Placement]:
+        placements = {}
         for split, root in self._roots.items():
             numbers = [task.number for task in self.output.tasks if task.span.split == split]
-            self.task_numbers[root] = self._number_tasks([episode for number in numbers for episode in seen[number]])
-            self._placements.update(zip(numbers, self._place(root, [seen[n] for n in numbers]), strict=True))
-        return [self._placements[task.number] for task in self.output.tasks]
+            self._totals[split] = totals = _Totals()
+            for number in numbers:
+                totals.add(number, seen[number])
+            # Texts keep the source's order. A plain copy keeps the unused too, and with them every number.
+            listed = [text for text in self._source.get("tasks", ()) if text in totals.texts or self.output.is_copy]
+            self._task_numbers[root] = {text: n for n, text in enumerate(dict.fromkeys([*listed, *totals.texts]))}
+            placements[split] = self._place(root, totals.episodes, map(seen.__getitem__, numbers))
+        return (next(placements[task.span.split]) for task in self.output.tasks)
 
-    def _number_tasks(self, episodes: Sequence[Seen]) -> dict[str, int]:
-        """Those in use, in the source's order. A plain copy keeps the unused too, and with them every number."""
-        used = {text: None for episode in episodes for text in episode.facts["tasks"]}
-        listed = {text: None for text in self._source.get("tasks", ()) if text in used or self.output.is_copy}
-        return {text: number for number, text in enumerate({**listed, **used})}
-
-    def _place(self, root: str, tasks: Sequence[Sequence[Seen]]) -> Iterator[Placement]:
-        total, table = sum(map(len, tasks)), fingerprint(list(self.task_numbers[root]))
+    def _place(self, root: str, total: int, tasks: Iterable[Sequence[Seen]]) -> Iterator[Placement]:
         every = 1 << (total // _SAMPLED_EPISODES).bit_length()
         sampled_frames = _SAMPLED_FRAMES // min(1 << total.bit_length(), _SAMPLED_EPISODES)
         first_episode = first_index = file = 0
@@ -217,36 +232,37 @@ class LeRobotWriter(Writer):
                 is_new = (position == 0 or kind != kinds[position - 1] for position, kind in enumerate(kinds))
                 *_, last_video[key] = numbers = list(accumulate(is_new, initial=last_video[key]))
                 videos[key] = numbers[1:]
-            yield Placement(root, first_episode, first_index, file, videos, table, every, sampled_frames)
+            texts = {text: self._task_numbers[root][text] for episode in episodes for text in episode.facts["tasks"]}
+            yield Placement(root, episodes, first_episode, first_index, file, videos, texts, every, sampled_frames)
             first_episode, file = first_episode + len(episodes), file + bool(episodes)
             first_index += sum(episode.length for episode in episodes)
 
     @contextmanager
-    def open(self, task: Task, spread: Spread) -> Iterator[Sink]:
+    def open(self, task: Task, spread: Spread, arrangement: Any) -> Iterator[Sink]:
         with ExitStack() as stack:
-            yield TaskSink(self, self._seen[task.number], self._placements[task.number], spread, stack)
+            yield TaskSink(self, Placement(*arrangement), spread, stack)
 
-    def _by_split(self, written: Sequence[Written]) -> Iterator[tuple[str, list[Seen], list[Written]]]:
-        """Those that have any episodes left."""
-        for split in self._roots:
-            if numbers := [t.number for t in self.output.tasks if t.span.split == split and self._seen[t.number]]:
-                yield split, [episode for n in numbers for episode in self._seen[n]], [written[n] for n in numbers]
+    def _filled_splits(self) -> Iterator[tuple[str, _Totals]]:
+        return ((split, totals) for split, totals in self._totals.items() if totals.episodes)
 
     def gather(self, written: Sequence[Written], spread: Spread) -> None:
         numeric = list(filter(has_statistics, column_fields(self.schema)))
-        for split, episodes, own in self._by_split(written):
+        for split, totals in self._filled_splits():
             root = self._roots[split]
-            data = [self.output.folder / name for task in own for name in task.files if name.startswith(f"{root}data/")]
-            pooled = stats.pool_numbers(data, numeric, sum(episode.length for episode in episodes), spread)
+            names = (name for number in totals.tasks for name in written[number].files)
+            data = [self.output.folder / name for name in names if name.startswith(f"{root}data/")]
+            pooled = stats.pool_numbers(data, numeric, totals.frames, spread)
             for field in self.pictures:
-                pooled[field.key] = stats.PixelTally(field, (task.facts[field.key] for task in own)).result()
+                tallies = (written[number].facts[field.key] for number in totals.tasks)
+                pooled[field.key] = stats.PixelTally(field, tallies).result()
             (self.output.folder / root / layout.STATS_FILE).write_json(pooled)
 
     def finish(self, written: Sequence[Written]) -> Finished:
         files, infos = [], {}
-        for split, episodes, own in self._by_split(written):
-            files += [self._roots[split] + name for name in self._finish_split(self._roots[split], own)]
-            infos[split] = json.dumps(self._info(split, episodes), indent=4).encode() + b"\n"
+        for split, totals in self._filled_splits():
+            root = self._roots[split]
+            files += [root + name for name in self._finish_split(root, map(written.__getitem__, totals.tasks))]
+            infos[split] = json.dumps(self._info(split, totals), indent=4).encode() + b"\n"
         if self.manifest == layout.INFO_FILE:
             return Finished(next(iter(infos.values())), files)
         for split, info in infos.items():
@@ -255,10 +271,10 @@ class LeRobotWriter(Writer):
         manifest = json.dumps({"format": "lerobot", "version": layout.SPLITS_VERSION, "splits": list(infos)})
         return Finished(manifest.encode() + b"\n", files, dict.fromkeys(infos, layout.INFO_FILE))
 
-    def _finish_split(self, root: str, written: Sequence[Written]) -> list[str]:
+    def _finish_split(self, root: str, written: Iterable[Written]) -> list[str]:
         folder = self.output.folder / root
         names = [name.removeprefix(root) for task in written for name in task.files]
-        files = [*self.version.finish(folder, names, list(self.task_numbers[root])), layout.STATS_FILE]
+        files = [*self.version.finish(folder, names, list(self._task_numbers[root])), layout.STATS_FILE]
         if self._modality:
             (folder / layout.MODALITY_FILE).write_json(self._modality)
             files.append(layout.MODALITY_FILE)
@@ -266,19 +282,19 @@ class LeRobotWriter(Writer):
             self.output.source.reader.sources[0].locate(name).copy_to(folder / name)
         return [*files, *self._side_files]
 
-    def _info(self, split: str, episodes: Sequence[Seen]) -> dict[str, Any]:
+    def _info(self, split: str, totals: _Totals) -> dict[str, Any]:
         about = self._source.get("info", {})
-        copied = {key: any(episode.facts["videos"][key] for episode in episodes) for key in self.cameras}
+        copied = {key: key in totals.copied_cameras for key in self.cameras}
         return {
             "codebase_version": self.VERSION.NAME,
             "robot_type": about.get("robot_type"),
-            "total_episodes": len(episodes),
-            "total_frames": sum(episode.length for episode in episodes),
-            "total_tasks": len(self.task_numbers[self._roots[split]]),
+            "total_episodes": totals.episodes,
+            "total_frames": totals.frames,
+            "total_tasks": len(self._task_numbers[self._roots[split]]),
             "chunks_size": layout.CHUNK,
-            **self.version.more_info(len(episodes), len(self.cameras)),
+            **self.version.more_info(totals.episodes, len(self.cameras)),
             "fps": plain_rate(self.fps),
-            "splits": {split: f"0:{len(episodes)}"},
+            "splits": {split: f"0:{totals.episodes}"},
             "data_path": self.VERSION.DATA,
             "video_path": self.VERSION.VIDEO if self.cameras else None,
             "features": features_of(self.schema, copied),

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
+from typing import IO
+
 from refold.data.errors import DataError, MetadataError, require
+from refold.data.recent import Recent
 from refold.data.storage import Location
 from refold.formats.rlds.tfrecord import RESTORE, check_record_size
+
+_COPIES = Recent[IO[bytes]](8 << 30, lambda copy: copy.tell())
 
 
 class ArrayRecordShard:
@@ -14,8 +21,10 @@ class ArrayRecordShard:
 
     def read(self, index: int) -> memoryview:
         library = require("array_record.python.array_record_module", "array-record")
+        copy = _COPIES.get(self, self._download) if self._file.is_remote else None
+        path = copy.name if copy else str(self._file)
         try:
-            reader = library.ArrayRecordReader(str(self._file), "readahead_buffer_size:0,max_parallelism:0")
+            reader = library.ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0")
             try:
                 found = reader.num_records()
                 records = reader.read([index]) if found == self._count else None
@@ -32,6 +41,17 @@ class ArrayRecordShard:
             )
         check_record_size(len(records[0]))
         return memoryview(records[0])
+
+    def _download(self) -> IO[bytes]:
+        """The library reads only what has a path. The copy goes when nothing refers to it any more."""
+        copy = tempfile.NamedTemporaryFile(prefix="refold-")  # noqa: SIM115
+        with self._file.open() as stream:
+            shutil.copyfileobj(stream, copy, 32 << 20)
+        copy.flush()
+        return copy
+
+    def chart(self) -> None:
+        """The file has an index of its own."""
 
     def payload_offset(self, index: int) -> int | None:
         return None  # Its records are compressed, so they cannot be read in parts.

@@ -69,4 +69,4 @@ def find_by_name(data_dir: Location, dataset: str) -> str:
             choices = [choice for choice in folder.folders() if not choice.startswith(".")]
             raise UsageError(f"there is no dataset {name!r} in {folder}. {suggest(name, choices)}")
         folder = folder / name
-    return str(find_version_folder(folder, version or "*").path.relative_to(data_dir.path).as_posix())
+    return str(find_version_folder(folder, version or "*").below(data_dir))

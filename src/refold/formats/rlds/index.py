@@ -64,7 +64,7 @@ def cached_index(
     content = io.BytesIO()
     np.savez(content, **index._asdict())
     try:
-        Location(path).write(content.getvalue())
+        Location.of(path).write(content.getvalue())
     except OSError as error:
         warn(f"the index cannot be kept in {path.parent} ({error.strerror}), so each start scans. Set REFOLD_CACHE.")
     return index

@@ -18,7 +18,6 @@ from refold.data.kinds import attach_cameras, attach_rows
 from refold.data.schema import Schema
 from refold.data.splits import Span
 from refold.data.storage import Location, Ranges
-from refold.data.workers import usable_cores
 from refold.formats.metadata import reading
 from refold.formats.rlds.array_record import ArrayRecordShard
 from refold.formats.rlds.decode import RecordColumn
@@ -37,6 +36,7 @@ _CONTAINERS: Mapping[str, type[TFRecordShard | ArrayRecordShard]] = {
     "array_record": ArrayRecordShard,
 }
 _EPISODES_TO_SNIFF = 4
+CHARTED_BYTES = 2 << 30
 
 
 class RldsReader(Reader):
@@ -61,10 +61,11 @@ class RldsReader(Reader):
             self.leaves = leaves_of(tree)
             self.schema = Schema(leaf.field() for leaf in self.leaves)
         self.native = {"rlds": {"info": carried_over(info), "features": tree}}
-        self.files = folder.files(deep=any(path.parent != folder for path in self._paths.values()))
+        self.files = folder.files(deep=any("/" in name for name in self._paths))
         self._container = _CONTAINERS[container]
         self._ends = {split: list(accumulate(s.episodes for s in shards)) for split, shards in self.shards.items()}
         self._opened: dict[str, TFRecordShard | ArrayRecordShard] = {}
+        self._charted: dict[str, TFRecordShard | ArrayRecordShard] = {}
         found = self._sniff_image_formats()
         fields = (leaf.field(found.get(leaf.key), self._class_names(leaf)) for leaf in self.leaves)
         self.schema = attach_rows(attach_cameras(Schema(fields)))
@@ -74,7 +75,19 @@ class RldsReader(Reader):
         self._open_files: WeakValueDictionary[str, Ranges] = WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RldsReader, (self.location,)
+        return RldsReader, (self.folder,), {"name": self.name, "location": self.location, "_opened": self._charted}
+
+    def chart(self) -> None:
+        for shards in self.shards.values():
+            for count, (name,) in shards:
+                if count and name in self.files and self.files[name].size > CHARTED_BYTES:
+                    self._charted[name] = self._open(name, count)
+                    self._charted[name].chart()
+
+    def _open(self, name: str, count: int) -> TFRecordShard | ArrayRecordShard:
+        if name not in self._opened:
+            self._opened.setdefault(name, self._container(self._paths[name], self.files[name].size, count))
+        return self._opened[name]
 
     def _find(self, split: str, index: int) -> tuple[Shard, int, dict[str, Any]]:
         """The shard of an episode, its position in there, and its place for messages."""
@@ -88,9 +101,7 @@ class RldsReader(Reader):
         with located(**place):
             if name not in self.files:
                 raise DataError(f"the shard is missing. {RESTORE}")
-            if name not in self._opened:
-                self._opened.setdefault(name, self._container(self._paths[name], self.files[name].size, count))
-            record = self._opened[name].read(position)
+            record = self._open(name, count).read(position)
             features = parse_example(record)
             # Opaque leaves come last, and take whatever is left below their path.
             leaves = sorted(self.leaves, key=lambda leaf: leaf.storage.form == "opaque")
@@ -119,7 +130,7 @@ class RldsReader(Reader):
         touched = [
             (shard, start) for shard, start in starts if start < span.stop and start + shard.episodes > span.start
         ]
-        with ThreadPoolExecutor(usable_cores()) as pool:
+        with ThreadPoolExecutor(self.useful_threads) as pool:
             indexes = list(pool.map(lambda each: self._index(each[0], span.split, each[1]), touched))
         lengths = [length for index in indexes for length in index.lengths.tolist()]
         return lengths[span.start - touched[0][1] : span.stop - touched[0][1]] if touched else []

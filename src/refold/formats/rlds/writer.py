@@ -15,8 +15,9 @@ from typing import Any, BinaryIO
 from refold.data.episode import Episode
 from refold.data.errors import UsageError, listing, located
 from refold.data.schema import Schema
+from refold.data.tasks import Task
 from refold.data.values import Frames
-from refold.formats.base import Finished, Output, Sink, Spread, Task, Writer, Written
+from refold.formats.base import Finished, Output, Sink, Spread, Writer, Written
 from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
 from refold.formats.rlds.convert import to_rlds
 from refold.formats.rlds.declare import build_tree
@@ -96,29 +97,28 @@ class RldsWriter(Writer):
         return [name for name in others if name not in stale], notes
 
     @contextmanager
-    def open(self, task: Task, spread: Spread) -> Iterator[Sink]:
+    def open(self, task: Task, spread: Spread, arrangement: Any) -> Iterator[Sink]:
         name = self._shard_names[task.number]
         with (self.output.folder / name).create() as file:
             yield _Shard(name, file, self._leaves, spread, self._converted)
 
     def finish(self, written: Sequence[Written]) -> Finished:
         folder = self.output.folder
-        by_split: dict[str, list[Written]] = {}
+        lengths: dict[str, list[int]] = {}
+        sizes = Counter[str]()
         for task, shard in zip(self.output.tasks, written, strict=True):
-            by_split.setdefault(task.span.split, []).append(shard)
+            lengths.setdefault(task.span.split, []).append(shard.facts["episodes"])
+            sizes[task.span.split] += shard.facts["bytes"]
         # TFDS cannot read a split without episodes, and old TFDS then cannot read `all` either.
-        by_split = {split: shards for split, shards in by_split.items() if any(s.facts["episodes"] for s in shards)}
-        splits = [
-            split_entry(split, [s.facts["episodes"] for s in shards], sum(s.facts["bytes"] for s in shards))
-            for split, shards in by_split.items()
-        ]
+        filled = [split for split, own in lengths.items() if any(own)]
+        splits = [split_entry(split, lengths[split], sizes[split]) for split in filled]
         for name, content in self._labels.items():
             (folder / name).write(content)
         for name in self._side_files:
             self.output.source.reader.sources[0].locate(name).copy_to(folder / name)
         (folder / FEATURES_FILE).write_json(self._tree)
         info = {**self._info, "fileFormat": "tfrecord", "splits": splits}
-        shard_files = [name for shards in by_split.values() for shard in shards for name in shard.files]
+        shard_files = [self._shard_names[task.number] for task in self.output.tasks if task.span.split in filled]
         manifest = json.dumps(info, indent=2, sort_keys=True).encode() + b"\n"
         return Finished(manifest, [FEATURES_FILE, *self._labels, *self._side_files, *shard_files])
 

@@ -66,7 +66,9 @@ class ParquetFile(TableFile):
             except (pa.ArrowException, OSError) as error:
                 raise self._damaged(error) from None
 
-    def _damaged(self, error: Exception) -> MetadataError:
+    def _damaged(self, error: Exception) -> Exception:
+        if getattr(error, "errno", None):  # The storage has failed, not the file.
+            return error
         reason = str(error).strip().rstrip(".")
         message = f"it is damaged, or is not Parquet ({reason}). Copy or save it again."
         return MetadataError(message, cause="checksum" if "checksum" in reason else None, file=self.file)

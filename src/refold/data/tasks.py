@@ -5,16 +5,27 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import Counter
+from typing import NamedTuple
 
 from refold.data.dataset import Dataset
 from refold.data.fingerprint import fingerprint
 from refold.data.splits import Span
-from refold.formats.base import Task
 
 # Large enough to make sensible output files, small enough that little is redone after a crash.
 TASK_BYTES = 128 << 20
 _SAMPLED_FILES = 64
 _SAMPLED_BYTES = 4096
+
+
+class Task(NamedTuple):
+    """A run of source episodes that is written, and committed, as one."""
+
+    number: int
+    span: Span
+    files: tuple[str, ...]
+    """The source files that it reads."""
+    size: int
+    """About how many bytes of them."""
 
 
 def plan_tasks(dataset: Dataset) -> list[Task]:
@@ -33,9 +44,10 @@ def plan_tasks(dataset: Dataset) -> list[Task]:
 
 def source_fingerprint(dataset: Dataset) -> str:
     """Tells datasets apart wherever they lie, by the sizes of all files and both ends of some."""
-    files = dataset.reader.files
-    digest = hashlib.sha256()
-    for name in list(files)[:: max(1, len(files) // _SAMPLED_FILES)]:
-        for start in (0, max(0, files[name].size - _SAMPLED_BYTES)):
-            digest.update(dataset.reader.locate(name).read(start, _SAMPLED_BYTES))
+    reader, digest = dataset.reader, hashlib.sha256()
+    files = reader.files
+    sampled = list(files)[:: max(1, len(files) // _SAMPLED_FILES)]
+    ends = [(name, start) for name in sampled for start in (0, max(0, files[name].size - _SAMPLED_BYTES))]
+    for data in reader.folder.each(lambda end: reader.locate(end[0]).read(end[1], _SAMPLED_BYTES), ends):
+        digest.update(data)
     return fingerprint([{name: info.size for name, info in files.items()}, digest.hexdigest()])

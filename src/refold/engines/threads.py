@@ -1,24 +1,43 @@
-"""The local engine: threads, since the codecs release the GIL. It only schedules."""
+"""The local engine: threads, since the codecs release the GIL."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from refold.data.workers import keep_freed_memory
-from refold.rewriting.job import Alone
+from refold.data.workers import keep_freed_memory, usable_cores
+from refold.engines.base import Engine, Worker
 
+W = TypeVar("W")
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class Threads(Engine):
+    def __init__(self, workers: int | None, tasks_at_once: int | None = None) -> None:
+        super().__init__(workers)
+        self._tasks_at_once = tasks_at_once
+
+    def run(
+        self,
+        work: W,
+        do: Callable[[W, T, Worker], R],
+        tasks: Iterable[T],
+        on_result: Callable[[T, R], None],
+        on_episodes: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        # With a bucket, half of the threads compute while the others wait for it.
+        crew = Crew(self.workers or usable_cores() * (2 if getattr(work, "is_remote", False) else 1), on_episodes)
+        crew.run(lambda task: on_result(task, do(work, task, crew)), tasks, self._tasks_at_once)
 
 
 class _Stopped(Exception):
     """Unwinds a task once another has failed."""
 
 
-class Crew(Alone):
+class Crew(Worker):
     """Workers take whole tasks. One that finds none left helps the others with their frames."""
 
     def __init__(self, workers: int, on_episode: Callable[[int], None] = lambda count: None) -> None:
@@ -30,7 +49,7 @@ class Crew(Alone):
         self._idle = 0
         self._stopping = threading.Event()
 
-    def run(self, function: Callable[[T], None], tasks: Sequence[T], at_once: int | None = None) -> None:
+    def run(self, function: Callable[[T], None], tasks: Iterable[T], at_once: int | None = None) -> None:
         """Raise the first task's error, once every worker has stopped. `at_once` caps the tasks under way."""
         pending = iter(enumerate(tasks))
         errors: dict[int, BaseException] = {}

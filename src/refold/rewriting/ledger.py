@@ -1,0 +1,85 @@
+"""What is finished of a rewrite: the survey, and a marker for each task. A rerun does only the rest."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from refold.data.errors import MetadataError
+from refold.data.fingerprint import fingerprint
+from refold.data.storage import FileInfo
+from refold.data.tasks import Task
+from refold.formats.provenance import MARKERS_FOLDER, WORK_FOLDER
+from refold.rewriting.job import Job
+from refold.rewriting.spool import Spool
+from refold.rewriting.survey import Survey
+from refold.rewriting.task import Order, Outcome
+
+
+class Ledger:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._markers = job.folder / MARKERS_FOLDER
+        self._survey_file = job.folder / WORK_FOLDER / "survey.jsonl"
+        self.surveys = Spool(len(job.tasks), lambda data: Survey(**data))
+        self.outcomes = Spool(len(job.tasks), lambda data: Outcome(**data))
+        self._arrangements: Spool[Any] = Spool(len(job.tasks), lambda data: data)
+
+    def recall_surveys(self) -> None:
+        """Those of an earlier run that still hold."""
+        if self._survey_file.exists():
+            with self._survey_file.open() as lines, suppress(ValueError, TypeError):
+                for task, (stamp, survey) in zip(self._job.tasks, map(json.loads, lines), strict=False):
+                    if stamp == self._survey_stamp(task):
+                        self.note_survey(task, Survey(**survey))
+
+    def note_survey(self, task: Task, survey: Survey) -> None:
+        self.surveys.put(task.number, vars(survey))
+
+    def _survey_stamp(self, task: Task) -> str:
+        return fingerprint([self._job.stamp(task), self._job.skip_bad])
+
+    def arrange(self) -> None:
+        """Keep the surveys, and let the writer number their episodes. A task whose numbers changed is redone."""
+        with self._survey_file.create() as file:
+            for task, survey in zip(self._job.tasks, self.surveys, strict=True):
+                file.write(json.dumps([self._survey_stamp(task), vars(survey)]).encode() + b"\n")
+        for number, arrangement in enumerate(self._job.writer.arrange(self.surveys.view(lambda survey: survey.kept))):
+            self._arrangements.put(number, arrangement)
+
+    def _order(self, task: Task) -> Order:
+        if not self._job.writer.SURVEYS:
+            return Order(task)
+        return Order.after(task, self.surveys[task.number], self._arrangements[task.number])
+
+    def _stamp(self, order: Order) -> str:
+        return fingerprint([self._job.stamp(order.task), order[1:]])
+
+    def recall_outcomes(self) -> None:
+        """What the tasks of an earlier run left, where it still holds. Any other marker is withdrawn."""
+        if markers := self._markers.files():
+            files = self._job.folder.files(deep=True)
+            marked = (task for task in self._job.tasks if f"{task.number}.json" in markers)
+            list(self._markers.each(lambda task: self._recall_outcome(task, files), marked))
+
+    def _recall_outcome(self, task: Task, files: Mapping[str, FileInfo]) -> None:
+        marker = self._markers / f"{task.number}.json"
+        with suppress(MetadataError, KeyError, TypeError):
+            data = marker.read_json()
+            outcome = Outcome(**data["outcome"])
+            # Data in memory has no files that could show a change.
+            may_count = (self._job.skip_bad or not outcome.skipped) and self._job.dataset.reader.files
+            if may_count and data["stamp"] == self._stamp(self._order(task)) and not outcome.changed_among(files):
+                self.outcomes.put(task.number, data["outcome"])
+                return
+        marker.remove()
+
+    def open_orders(self) -> Iterator[Order]:
+        return (self._order(task) for task in self._job.tasks if not self.outcomes.has(task.number))
+
+    def mark(self, order: Order, outcome: Outcome) -> None:
+        marker = {"stamp": self._stamp(order), "outcome": vars(outcome)}
+        (self._markers / f"{order.task.number}.json").write(json.dumps(marker).encode())
+        self.outcomes.put(order.task.number, vars(outcome))

@@ -1,0 +1,119 @@
+"""The body of a rewrite's tasks. Every engine runs this same body, and may run it more than once."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from refold.data.episode import Episode
+from refold.data.errors import DataError, UsageError
+from refold.data.splits import Span
+from refold.data.storage import FileInfo
+from refold.data.tasks import Task
+from refold.engines.base import Worker
+from refold.formats.base import Written
+from refold.formats.provenance import CLAIM_FILE
+from refold.rewriting.job import Job
+from refold.rewriting.survey import Survey
+from refold.rewriting.traces import record_trace
+
+
+class Order(NamedTuple):
+    """A task, with all that it must be told about the others."""
+
+    task: Task
+    kept: list[int] | None = None
+    """After a survey: the episodes that it kept. None of these may be skipped any more."""
+    skipped: list[str] | None = None
+    arrangement: Any = None
+
+    @classmethod
+    def after(cls, task: Task, survey: Survey, arrangement: Any) -> Order:
+        return cls(task, [seen.position for seen in survey.kept], survey.skipped, arrangement)
+
+
+@dataclass
+class Outcome:
+    """What one task did."""
+
+    files: dict[str, int] = field(default_factory=dict)
+    """With their sizes."""
+    facts: Any = None
+    kept: int = 0
+    frames: int = 0
+    skipped: list[str] = field(default_factory=list)
+    traces: list[Any] = field(default_factory=list)
+    """For each kept episode, what `refold invert` could not work out from the output. Usually nothing."""
+
+    @property
+    def written(self) -> Written:
+        return Written(list(self.files), self.facts)
+
+    def changed_among(self, found: Mapping[str, FileInfo]) -> list[str]:
+        return [name for name, size in self.files.items() if name not in found or found[name].size != size]
+
+
+def survey_task(job: Job, task: Task, worker: Worker) -> Survey:
+    survey = Survey()
+
+    def look(block: Span, episode: Episode) -> None:
+        survey.add(block.start, len(episode), job.writer.look(episode, job.skip_bad))
+
+    for _, skipped in _visit(job, job.dataset.blocks(task.span, as_rows=False), look, job.skip_bad):
+        survey.skipped += skipped
+        worker.check()
+    return survey
+
+
+def write_task(job: Job, order: Order, worker: Worker) -> Outcome:
+    outcome = Outcome(skipped=list(order.skipped or ()))
+
+    def write(block: Span, episode: Episode) -> None:
+        traces = [record_trace(episode, job.plan)] if job.plan.stored_trace_keys else []
+        sink.add(episode)
+        outcome.traces += traces
+        outcome.kept += len(episode) if episode.is_rows else 1
+        outcome.frames += len(episode)
+
+    span = order.task.span
+    blocks: Iterable[Span] = job.dataset.blocks(span, job.takes_rows)
+    if order.kept is not None:
+        blocks = (Span(span.split, position, position + 1) for position in order.kept)
+        worker.count_episodes(span.stop - span.start - len(order.kept))
+    with job.writer.open(order.task, worker.spread, order.arrangement) as sink:
+        for block, skipped in _visit(job, blocks, write, job.skip_bad and order.kept is None):
+            outcome.skipped += skipped
+            worker.count_episodes(block.stop - block.start)
+            worker.check()
+        names, outcome.facts = sink.close()
+    infos = job.folder.each(lambda name: (job.folder / name).info(), names)
+    outcome.files = {name: info.size for name, info in zip(names, infos, strict=True) if info}
+    return outcome
+
+
+def write_claimed_task(job: Job, order: Order, worker: Worker) -> Outcome:
+    """On another machine, a folder of the same name may be another folder."""
+    if not (job.folder / CLAIM_FILE).exists():
+        raise UsageError(
+            f"the node {socket.gethostname()} does not see the destination {job.folder}. "
+            "Choose a bucket, or a folder that all nodes share."
+        )
+    return write_task(job, order, worker)
+
+
+def _visit(
+    job: Job, blocks: Iterable[Span], use: Callable[[Span, Episode], None], skip_bad: bool
+) -> Iterator[tuple[Span, list[str]]]:
+    """Hand `use` what the plan makes of each block. Yields the block, with the errors of any skipped episodes."""
+
+    def run(block: Span, source: Episode) -> None:
+        if (episode := job.plan.run(source)) is not None:
+            use(block, episode.with_columns(episode.columns, job.schema))
+
+    for block, fetched in job.dataset.fetch(blocks):
+        errors = [made for _, made in job.dataset.attempt(block, run, skip_bad, fetched) if isinstance(made, DataError)]
+        for error in errors:  # By name alone, so that the record does not depend on where the source lies.
+            error.place["file"] = getattr(error.place.get("file"), "name", None)
+        yield block, list(map(str, errors))
