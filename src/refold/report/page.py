@@ -19,6 +19,7 @@ from markupsafe import Markup
 from refold._version import __version__
 from refold.data.notebook import legible
 from refold.data.storage import Location, PathLike
+from refold.data.storage.access import plain_url
 from refold.recipe.notebook import field_rows, step_rows
 from refold.report import charts, gallery
 from refold.report.check import Check
@@ -54,6 +55,7 @@ class Words(NamedTuple):
 
 def write_page(result: Check | Finding, source: str, file: PathLike | Location) -> None:
     """`result` is a check that has run, or the damage that kept the dataset from opening."""
+    source = plain_url(source)  # The page gets passed around.
     assets = resources.files("refold.report") / "assets"
     template, style, script = ((assets / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_text)

@@ -88,6 +88,8 @@ class Piece:
         try:
             yield
         except (DataError, OSError) as cause:
+            if self._folder.is_remote and not isinstance(cause, DataError | FileNotFoundError):
+                raise  # A failing network or key says nothing about the data.
             error = cause if isinstance(cause, DataError) else DataError(f"{cause}.")
             error.place = {"split": self.span.split, "episode": self.span.start, **place, **error.place}
             if "file" in error.place:
