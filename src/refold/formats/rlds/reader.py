@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,7 @@ _CONTAINERS: Mapping[str, type[TFRecordShard | ArrayRecordShard]] = {
     "array_record": ArrayRecordShard,
 }
 _EPISODES_TO_SNIFF = 4
+_REMEMBERED_PATHS = 4096
 CHARTED_BYTES = 2 << 30
 
 
@@ -49,7 +51,12 @@ class RldsReader(Reader):
             info = camel_case((folder / INFO_FILE).read_json())
             self.name = str(info["name"])
             self.shards = shards_of(info)
-            self._paths = {name: folder / name for shards in self.shards.values() for _, (name,) in shards}
+            names = [name for shards in self.shards.values() for _, (name,) in shards]
+            self.files = folder.files(deep=any("/" in name for name in names))
+            self._path = functools.lru_cache(_REMEMBERED_PATHS)(folder.__truediv__)
+            for name in names:
+                if name not in self.files:
+                    self._path(name)  # Refuses a path that leads outside.
             container = info.get("fileFormat") or "tfrecord"
             if container not in _CONTAINERS:
                 raise MetadataError(f"its shards are {container!r}. Build it as tfrecord or array_record.")
@@ -61,7 +68,6 @@ class RldsReader(Reader):
             self.leaves = leaves_of(tree)
             self.schema = Schema(leaf.field() for leaf in self.leaves)
         self.native = {"rlds": {"info": carried_over(info), "features": tree}}
-        self.files = folder.files(deep=any("/" in name for name in self._paths))
         self._container = _CONTAINERS[container]
         self._ends = {split: list(accumulate(s.episodes for s in shards)) for split, shards in self.shards.items()}
         self._opened: dict[str, TFRecordShard | ArrayRecordShard] = {}
@@ -86,14 +92,14 @@ class RldsReader(Reader):
 
     def _open(self, name: str, count: int) -> TFRecordShard | ArrayRecordShard:
         if name not in self._opened:
-            self._opened.setdefault(name, self._container(self._paths[name], self.files[name].size, count))
+            self._opened.setdefault(name, self._container(self._path(name), self.files[name].size, count))
         return self._opened[name]
 
     def _find(self, split: str, index: int) -> tuple[Shard, int, dict[str, Any]]:
         """The shard of an episode, its position in there, and its place for messages."""
         number = bisect.bisect_right(self._ends[split], index)
         shard = self.shards[split][number]
-        place = {"file": self._paths[shard.files[0]], "split": split, "episode": index}
+        place = {"file": self._path(shard.files[0]), "split": split, "episode": index}
         return shard, index - self._ends[split][number] + shard.episodes, place
 
     def _read(self, split: str, index: int) -> tuple[Episode, Scanned]:
@@ -116,7 +122,7 @@ class RldsReader(Reader):
         (name,) = shard.files
         if name not in self._indexes:
             self._indexes[name] = cached_index(
-                self._paths[name],
+                self._path(name),
                 self.files[name],
                 self.leaves,
                 shard.episodes,
