@@ -15,7 +15,7 @@ from refold.data.storage import Location
 from refold.engines.base import Engine, Worker
 from refold.engines.own_code import OwnCode
 from refold.recipe import passes
-from refold.rewriting.job import Job
+from refold.rewriting.planning import plan_job
 from refold.rewriting.rewrite import run_job
 from refold.testing import make_dataset
 from tests.numbered import write_numbered
@@ -46,7 +46,7 @@ def test_tasks_that_run_elsewhere_twice_and_in_any_order_give_the_same_bytes(tmp
     steps = [{"normalize": {"keys": ["action"]}}, {"filter": {"episodes": [0], "exclude": True}}]
     steps = recipe(*steps, *[{"select": ["action"]}] * (to == "parquet"))
     refold.rewrite(dataset, tmp_path / "expected", steps, to=to, allow_loss=True)
-    job = Job.of(dataset, Location.of(tmp_path / "out"), steps, to, engine=Strangers(None))
+    job = plan_job(dataset, Location.of(tmp_path / "out"), steps, to=to, engine=Strangers(None))
     run_job(job, Strangers(None), False, None, allow_loss=True)
     assert contents(tmp_path / "out") == contents(tmp_path / "expected")
 
@@ -74,7 +74,7 @@ def test_a_node_that_does_not_see_the_destination_writes_nothing(tmp_path):
         def _do(self, work, do, task):
             return do(pickle.loads(pickle.dumps(work).replace(b"shared", b"nobody")), task, Worker())
 
-    job = Job.of(make_dataset(), Location.of(tmp_path / "shared"), recipe(), "rlds")
+    job = plan_job(make_dataset(), Location.of(tmp_path / "shared"), recipe(), to="rlds")
     with pytest.raises(refold.UsageError, match="does not see the destination"):
         run_job(job, Apart(None), False, None)
     assert not contents(tmp_path)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refold.cli import shared
-from refold.cli.fit import check_outputs
 from refold.cli.printing import counted, printable, say
 from refold.cli.progress import show_progress
 
@@ -35,16 +34,16 @@ def check(
     anonymous: shared.Anonymous = False,
     plugins: shared.Plugins = None,
 ) -> None:
-    """Find what is wrong with a dataset, and what a recipe will do to it.
+    """Find what is wrong with a dataset.
 
-    It exits with 1 if the data is damaged.
+    It also shows what a recipe will do to the data. It exits with 1 if the data is damaged.
     """
     from refold.report.check import Check, check_source
 
     def open_dataset() -> Dataset:
         dataset = shared.open_source(source, split, read_options, anonymous)
         if html:
-            check_outputs([html], dataset, recipe)
+            shared.check_outputs([html], dataset, recipe)
         return dataset
 
     shared.load_plugins(plugins)

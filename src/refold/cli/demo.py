@@ -5,15 +5,17 @@ from typing import Annotated
 
 import typer
 
-from refold.cli import shared
 from refold.cli.check import describe_tally
 from refold.cli.printing import counted, say
+from refold.cli.running import run_and_report
 
 
 def demo(
     folder: Annotated[str, typer.Argument(metavar="[FOLDER]", help="Where to put it.")] = "refold-demo",
 ) -> None:
-    """Make a small dataset, rewrite it, write a report on it, and say what to try next."""
+    """Try refold on a small dataset that it makes.
+
+    It rewrites the dataset, writes a report on it, and says what to try next."""
     from refold.data.storage import Location
     from refold.demo import write_demo
     from refold.engines.threads import Threads
@@ -21,7 +23,7 @@ def demo(
     from refold.recipe.recipe import Recipe
     from refold.report.check import Check
     from refold.report.page import write_page
-    from refold.rewriting.job import Job
+    from refold.rewriting.planning import plan_job
 
     root = Location.of(folder)
     source, recipe_file, dest = root / "reach", root / "recipe.yaml", root / "reach_small"
@@ -30,9 +32,9 @@ def demo(
     say(f"Made {source}: {counted(len(dataset), 'episode')} of a simulated arm, as RLDS.\n")
     say(f"Its recipe is {recipe_file}:\n\n{recipe_file.read().decode(errors='replace')}")
     recipe, report = Recipe.load(str(recipe_file)), root / "report.html"
-    job = Job.of(dataset, dest, recipe, None)
+    job = plan_job(dataset, dest, recipe)
     job.announce(allow_loss=False)
-    shared.run_and_report(job, Threads(None), overwrite=True)
+    run_and_report(job, Threads(None), overwrite=True)
     checked = Check(dataset, recipe).run()
     write_page(checked, str(source), report)
     say(f"\nChecked it: {describe_tally(checked.findings)}. Open {report} in a browser to see the data.")

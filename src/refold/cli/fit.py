@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,10 +7,9 @@ import typer
 from refold.cli import shared
 from refold.cli.printing import counted, say, say_table
 from refold.cli.progress import show_progress
-from refold.data.errors import UsageError, listing, warn
+from refold.data.errors import UsageError, listing
 
 if TYPE_CHECKING:
-    from refold.data.dataset import Dataset
     from refold.recipe.round_trip import RoundTrip
 
 
@@ -55,16 +53,15 @@ def fit(
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     dataset = shared.open_source(source, split, read_options, anonymous)
-    check_outputs([out, *(file for _, file in exported)], dataset, recipe)
+    shared.check_outputs([out, *(file for _, file in exported)], dataset, recipe)
     with open_engine(engine.value, workers, address) as running, show_progress() as progress:
         fitted = built.fit(dataset, engine=running, skip_bad=skip_bad, progress=progress)
         ((_, plan),) = fitted.for_training(dataset)[1].values()
-        for warning in plan.warnings:
-            warn(warning)
+        plan.warn()
         passes = Passes(dataset, running, skip_bad, progress)
         trips = round_trips(plan, passes)
     fitted.save(out)
-    episodes = counted(sum(span.stop - span.start for span in passes.spans), "episode")
+    episodes = counted(sum(span.episodes for span in passes.spans), "episode")
     say(f"Wrote {out}, fitted to {episodes} of {listing(dict.fromkeys(span.split for span in passes.spans))}.")
     for layout, file in exported:
         fitted.export_statistics(file, layout)
@@ -72,20 +69,6 @@ def fit(
     if trips:
         say("Worst round-trip error, in the source's units:")
         say_table(map(_describe, trips))
-
-
-def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) -> None:
-    """Before the work, which may be long."""
-    from refold.data.storage import Location
-
-    folder = dataset.reader.folder
-    taken = {(folder / name).resolve(): "a file of the source" for name in (*dataset.reader.files, "refold.json")}
-    if recipe and not recipe.lower().endswith(".json"):
-        taken[Location.of(recipe).resolve()] = "the recipe as you wrote it"
-    for file in map(Location.of, files):
-        if what := "a folder" if file.is_folder() else taken.get(file.resolve()):
-            raise UsageError(f"{file} is {what}. Choose another name for the output.")
-        taken[file.resolve()] = "another output already"
 
 
 def _describe(trip: RoundTrip) -> tuple[str, str, str]:

@@ -19,7 +19,7 @@ def inspect(
     anonymous: shared.Anonymous = False,
     plugins: shared.Plugins = None,
 ) -> None:
-    """Show a dataset's splits and fields, and what each field is taken to be."""
+    """Show a dataset's splits and fields."""
     shared.load_plugins(plugins)
     dataset = shared.open_source(source, None, read_options, anonymous)
     facts = _facts(dataset)

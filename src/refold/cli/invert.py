@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from refold.cli import shared
 from refold.cli.printing import say, say_table
+from refold.cli.running import run_and_report
 
 
 def invert(
@@ -27,7 +28,7 @@ def invert(
     shared.load_plugins(plugins)
     job, undone, stayed = plan_inversion(opening.open(source, anonymous=anonymous), Location.of(dest), to, skip_bad)
     job.announce(allow_loss)
-    shared.run_and_report(job, Threads(workers), overwrite, allow_loss=allow_loss)
+    run_and_report(job, Threads(workers), overwrite, allow_loss=allow_loss)
     say("Undone:")
     say_table(undone)
     say("Stayed:" if stayed else "Stayed: nothing")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from refold.cli import shared
+from refold.cli.running import run_and_report
 
 
 def mod(
@@ -56,6 +57,6 @@ def mod(
     source, target = Location.of(data_dir, anonymous=anonymous).as_source(), Location.of(target_dir)
     job = mod_job(dataset, source, target, names, skip_bad)
     workers = n_workers and min(n_workers, usable_cores() * (2 if job.is_remote else 1))
-    shared.run_and_report(job, Threads(workers, max_episodes_in_memory), overwrite, dry_run)
+    run_and_report(job, Threads(workers, max_episodes_in_memory), overwrite, dry_run)
     if not dry_run:
         copy_default_config(dataset, source, target)

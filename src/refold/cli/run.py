@@ -7,6 +7,7 @@ import typer
 
 from refold.cli import shared
 from refold.cli.printing import say
+from refold.cli.running import run_and_report
 
 
 def run(
@@ -42,18 +43,16 @@ def run(
     from refold.data.combining import merge
     from refold.data.storage import Location
     from refold.engines import open_engine
-    from refold.rewriting.job import Job
-    from refold.rewriting.rewrite import refuse_at_once
+    from refold.rewriting.planning import plan_job
 
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     dataset = merge([shared.open_source(source, split, read_options, anonymous) for source in sources])
     options = {"images": True} if images else {}
     folder = Location.of(dest)
-    refuse_at_once(dataset, folder)
     with open_engine(engine.value, workers, address) as running:
         if built.needs_fitting:
             say("Fitting the recipe first. To do that only once, use `refold fit`.", sys.stderr)
-        job = Job.of(dataset, folder, built, to, fps, running, options=options, skip_bad=skip_bad)
+        job = plan_job(dataset, folder, built, to=to, fps=fps, options=options, skip_bad=skip_bad, engine=running)
         job.announce(allow_loss)
-        shared.run_and_report(job, running, overwrite, dry_run, allow_loss)
+        run_and_report(job, running, overwrite, dry_run, allow_loss)

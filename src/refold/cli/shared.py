@@ -1,24 +1,19 @@
-"""Arguments and output that several commands have in common."""
+"""Arguments that several commands have in common, and what they are turned into."""
 
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from refold.cli.printing import counted, duration_text, say, say_schema, say_table, size_text
-from refold.cli.progress import show_progress
 from refold.data.errors import UsageError, located
 
 if TYPE_CHECKING:
     from refold.data.dataset import Dataset
-    from refold.engines.base import Engine
     from refold.recipe.recipe import Recipe
-    from refold.rewriting.job import Job
 
 
 class EngineName(str, Enum):
@@ -98,60 +93,19 @@ def build_recipe(file: str | None, steps: Sequence[str] | None) -> Recipe:
     return dataclasses.replace(recipe, transforms=parse_steps("transforms", [*recipe.transforms, *added]))
 
 
-def run_and_report(job: Job, engine: Engine, overwrite: bool, dry_run: bool = False, allow_loss: bool = False) -> None:
-    from refold.rewriting.rewrite import run_job
+def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) -> None:
+    """Before the work, which may be long."""
+    from refold.data.storage import Location
 
-    if dry_run:
-        _report_dry_run(job, None if engine.is_distributed else engine.workers)
-        return
-    began = time.monotonic()
-    with show_progress() as progress:
-        summary = run_job(job, engine, overwrite, progress, allow_loss)
-    if summary.reused == len(job.dataset):
-        say(f"{job.folder} is complete: an earlier run had done this work.")
-    else:
-        resumed = f", resuming after {counted(summary.reused, 'episode')}" if summary.reused else ""
-        say(f"Wrote {job.folder} in {duration_text(time.monotonic() - began)}{resumed}.")
-    skipped = f", {len(summary.skipped):,} skipped as bad" if summary.skipped else ""
-    say_table(
-        [
-            (
-                "episodes",
-                f"{summary.kept:,} kept ({counted(summary.frames, 'frame')}), {summary.dropped:,} dropped{skipped}",
-            ),
-            ("size", f"{size_text(summary.bytes_before)} -> {size_text(summary.bytes_after)}"),
-        ]
-    )
-    _report_steps(job)
-    if summary.skipped:
-        say("Skipped:")
-        say_table([error] for error in summary.skipped)
-
-
-def _report_steps(job: Job) -> None:
-    from refold.rewriting.summary import describe_changes
-
-    changes = list(describe_changes(job.plan, job.writer.stored))
-    say("Fields changed:" if changes else "Fields changed: none")
-    say_table(changes)
-    if job.left_for_loader:
-        say(f"Left for the loader: {', '.join(job.left_for_loader)}")
-
-
-def _report_dry_run(job: Job, workers: int | None) -> None:
-    from refold.rewriting.estimate import estimate
-
-    for title, schema in (("Before:", job.dataset.schema), ("After:", job.writer.recorded_schema())):
-        say(title)
-        say_schema(schema)
-    _report_steps(job)
-    guess = estimate(job, workers)
-    say(f"Estimated from {counted(guess.sampled, 'episode')}:")
-    say_table(
-        [
-            ("episodes", f"about {guess.kept:,} of {len(job.dataset):,} kept"),
-            ("size", f"{size_text(guess.bytes_before)} -> about {size_text(guess.bytes_after)}"),
-            ("time", f"about {duration_text(guess.seconds)} with {counted(guess.workers, 'worker')}"),
-        ]
-    )
-    say("This was a dry run: nothing was written.")
+    taken: dict[Location, str] = {}
+    if recipe and not recipe.lower().endswith(".json"):
+        taken[Location.of(recipe).resolve()] = "the recipe as you wrote it"
+    folder = dataset.reader.folder.resolve()
+    for file in map(Location.of, files):
+        # The source's own file may be a link, as in the Hub's cache.
+        for spelling in (file.resolve(), file.parent.resolve() / file.name):
+            if (name := spelling.below(folder)) in dataset.reader.files or name == "refold.json":
+                taken[file.resolve()] = "a file of the source"
+        if what := "a folder" if file.is_folder() else taken.get(file.resolve()):
+            raise UsageError(f"{file} is {what}. Choose another name for the output.")
+        taken[file.resolve()] = "another output already"

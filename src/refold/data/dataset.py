@@ -19,6 +19,8 @@ from refold.data.storage import FileInfo, Location
 from refold.data.workers import usable_cores
 
 R = TypeVar("R")
+Progress = Callable[[int, int], None]
+"""Told how many episodes of how many are done."""
 
 _BLOCK_VALUES = 1 << 20
 _WAITING_THREADS = 16
@@ -139,20 +141,20 @@ class Dataset:
         """The number of episodes in each split."""
         counts: dict[str, int] = {}
         for span in self.spans:
-            counts[span.split] = counts.get(span.split, 0) + span.stop - span.start
+            counts[span.split] = counts.get(span.split, 0) + span.episodes
         return counts
 
     def __len__(self) -> int:
-        return sum(span.stop - span.start for span in self.spans)
+        return sum(span.episodes for span in self.spans)
 
     def __getitem__(self, index: int) -> Episode:
         position = operator.index(index)
         if position < 0:
             position += len(self)
         for span in self.spans:
-            if 0 <= position < span.stop - span.start:
+            if 0 <= position < span.episodes:
                 return self.episode(span.split, span.start + position)
-            position -= span.stop - span.start
+            position -= span.episodes
         raise IndexError(f"no episode {index} in a dataset of {len(self)} episodes")
 
     def __iter__(self) -> Iterator[Episode]:
@@ -181,7 +183,7 @@ class Dataset:
         return (Span(span.split, start, min(start + step, span.stop)) for start in range(span.start, span.stop, step))
 
     def block(self, span: Span) -> Episode:
-        if span.stop - span.start == 1:
+        if span.episodes == 1:
             return self.episode(span.split, span.start)
         rows = self.reader.rows(*span)
         return Episode(self.schema, rows.columns, len(rows), {**rows.place, "rows": (span.start, span.stop - 1)})
@@ -207,13 +209,11 @@ class Dataset:
         except MetadataError:
             raise
         except DataError as error:
-            if block.stop - block.start == 1:
+            if block.episodes == 1:
                 if not skip_bad:
                     raise
                 return [(block, error)]
-        middle = (block.start + block.stop) // 2
-        halves = block._replace(stop=middle), block._replace(start=middle)
-        return [result for half in halves for result in self.attempt(half, use, skip_bad)]
+        return [result for half in block.halves() for result in self.attempt(half, use, skip_bad)]
 
     def chart(self) -> None:
         """Call this before other machines get copies."""

@@ -39,7 +39,7 @@ class MemoryReader(Reader):
 def _column(given: Any, field: Field) -> Column:
     elements = [given] if field.per_episode else given
     if field.is_numeric and not field.is_ragged and not field.is_picture:
-        values = np.asarray(elements, field.dtype).reshape(len(elements), *(side or 0 for side in field.shape))
+        values = np.asarray(elements, field.dtype).reshape(len(elements), *field.fixed_shape)
     else:
         values = box(elements)
     column = ArrayColumn(values, is_constant=field.per_episode)

@@ -20,6 +20,14 @@ class Span(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def episodes(self) -> int:
+        return self.stop - self.start
+
+    def halves(self) -> tuple[Span, Span]:
+        middle = (self.start + self.stop) // 2
+        return self._replace(stop=middle), self._replace(start=middle)
+
 
 def parse_splits(expression: str, shard_lengths: Mapping[str, Sequence[int]]) -> list[Span]:
     """The episodes that `expression` picks, given how many each shard of each split holds."""

@@ -38,7 +38,7 @@ def plan_tasks(dataset: Dataset) -> list[Task]:
         parts = min(count, max(1, math.ceil(count * episode_bytes / TASK_BYTES)))
         for part in range(parts):
             span = Span(split, start + count * part // parts, start + count * (part + 1) // parts)
-            tasks.append(Task(len(tasks), span, shard.files, round((span.stop - span.start) * episode_bytes)))
+            tasks.append(Task(len(tasks), span, shard.files, round(span.episodes * episode_bytes)))
     return tasks
 
 

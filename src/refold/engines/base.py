@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 class Worker:
-    """What a task may ask of the engine that runs it, answered as by one that works alone."""
+    """What a task may ask of whatever runs it. This base class works alone, and is never stopped."""
 
     episodes = 0
 

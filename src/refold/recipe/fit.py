@@ -24,10 +24,7 @@ def fit_steps(steps: Sequence[Listed], passes: Passes) -> Fit:
 
     def learn(step: Listed, earlier: Plan) -> Any:
         assert isinstance(step.transform, FittedTransform)
-        for bound in earlier.steps:
-            with located(step=bound.label):
-                for op in bound.ops:
-                    op.check(passes.dataset)
+        earlier.check(passes.dataset)
         learnt = step.transform.fit(earlier.schema, partial(_scan, passes, earlier))
         if passes.skipped:
             warn(f"{step.label}: fitted without {passes.skipped:,} of the episodes, which are bad.", cause="skipped")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from refold.data.ahead import map_ahead
-from refold.data.dataset import Dataset
+from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.errors import DataError, located
 from refold.data.splits import Span
@@ -40,8 +40,7 @@ class Passes:
     dataset: Dataset
     engine: Engine = field(default_factory=lambda: Threads(None))
     skip_bad: bool = False
-    progress: Callable[[int, int], None] | None = None
-    """Told how many episodes of how many the current pass has read."""
+    progress: Progress | None = None
     episodes: int = 0
     """How many gave anything in the latest pass."""
     skipped: int = 0
@@ -53,7 +52,7 @@ class Passes:
     def run(self, read: Callable[[Episode], Iterator[T]], as_rows: bool) -> Iterator[T]:
         """All that `read` yields for each episode. For a cluster, `read` must pickle."""
         self.episodes = self.skipped = done = 0
-        total = sum(span.stop - span.start for span in self.spans)
+        total = sum(span.episodes for span in self.spans)
         work = _Pass(self.dataset, read, as_rows, self.skip_bad)
         for pieces in self._on_cluster(work) if self.engine.is_distributed else self._on_threads(work):
             for count, results in pieces:
@@ -93,9 +92,7 @@ class _Pass(Generic[T]):
     def start(self, block: Span, source: Episode | None = None) -> list[_Piece]:
         """Only the start of each episode is read here, so that reading ahead takes little memory."""
         attempts = self.dataset.attempt(block, self._begin, self.skip_bad, source)
-        return [
-            _Piece(span.stop - span.start, None if isinstance(made, DataError) else made) for span, made in attempts
-        ]
+        return [_Piece(span.episodes, None if isinstance(made, DataError) else made) for span, made in attempts]
 
     def _begin(self, block: Span, source: Episode) -> Iterator[T]:
         rest = self._located(source)

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
-from refold.data.dataset import Dataset
+from refold.data.dataset import Dataset, Progress
 from refold.data.errors import UsageError, listing, located, suggest
 from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
@@ -165,7 +165,7 @@ class Recipe:
         engine: str | Engine = "local",
         address: str | None = None,
         skip_bad: bool = False,
-        progress: Callable[[int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> Recipe:
         """A copy that has learnt its state from `dataset`, using the `train` split where there is one.
 

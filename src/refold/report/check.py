@@ -12,12 +12,11 @@ from itertools import islice
 
 import numpy as np
 
-from refold.data.dataset import Dataset
+from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.errors import Cause, DataError, RefoldWarning
 from refold.data.splits import Span
 from refold.data.statistics import Moments
-from refold.data.workers import usable_cores
 from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
@@ -36,7 +35,6 @@ from refold.report.pieces import Piece, origins_of, with_origins
 from refold.report.profiles import Extremes, Profile, constant_dimensions
 from refold.report.roles import is_clock, is_measurement, is_narrow
 
-Progress = Callable[[int, int], None]
 _MOST_WORKERS = 8
 _SINGLE_PICTURES_DECODED = 2000
 _EXAMPLES = 64
@@ -117,7 +115,7 @@ class Check:
         with _collect_warnings() as of_recipe:
             self._bind()
         with _collect_warnings() as of_source:
-            self._read_all(workers or min(usable_cores(), _MOST_WORKERS), progress)
+            self._read_all(workers or min(self.dataset.reader.useful_threads, _MOST_WORKERS), progress)
         with _collect_warnings():
             found = [*self._pooled_findings(), *self._recipe_findings()]
         found += [stored.from_warning(warning, self.dataset) for warning in (*of_opening, *of_source)]
@@ -156,7 +154,7 @@ class Check:
             while batch := list(islice(blocks, workers * (1 if self.is_table else 8))):
                 for piece in (piece for pieces in pool.map(self._look_at, batch) for piece in pieces):
                     self._add(piece)
-                    done += piece.span.stop - piece.span.start
+                    done += piece.span.episodes
                     if progress:
                         progress(done, len(self.dataset))
 
@@ -167,9 +165,8 @@ class Check:
         if source is not None:
             with piece.guard(), np.errstate(all="ignore"):
                 self._look_into(source, piece)
-        if piece.failed and span.stop - span.start > 1:  # Halving finds the row to name.
-            middle = (span.start + span.stop) // 2
-            return self._look_at(span._replace(stop=middle)) + self._look_at(span._replace(start=middle))
+        if piece.failed and span.episodes > 1:  # Halving finds the row to name.
+            return [part for half in span.halves() for part in self._look_at(half)]
         return [piece]
 
     def _look_into(self, source: Episode, piece: Piece) -> None:

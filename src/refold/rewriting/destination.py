@@ -36,7 +36,7 @@ class Destination:
         self._claim_file = job.folder / CLAIM_FILE
         self._markers = job.folder / MARKERS_FOLDER
         self._owner = fingerprint([job.identity, *(str(s.folder.resolve()) for s in job.dataset.reader.sources)])
-        self._job_id = fingerprint([job.identity, job.code, source_fingerprint(job.dataset)])
+        self._job_id = fingerprint([job.identity, job.own_code, source_fingerprint(job.dataset)])
 
     @contextmanager
     def claim(self, overwrite: bool, prepare: Callable[[], None]) -> Iterator[Provenance | None]:
@@ -45,7 +45,7 @@ class Destination:
         Otherwise `prepare` is called first. If it raises, whatever the folder held is still there.
         """
         existed = self._folder.exists()
-        look_at(self._folder)  # Before the lock is made, so that a stranger's folder is not touched at all.
+        claim_and_record(self._folder)  # Before the lock is made, so that a stranger's folder is not touched at all.
         with ExitStack() as held:
             pruning = held.enter_context(ExitStack())  # It comes after the lock has gone.
             self._lock = held.enter_context((self._folder / _LOCK_FILE).lock())
@@ -66,10 +66,10 @@ class Destination:
             raise UsageError(f"another refold is writing to {self._folder}. Wait for it, or stop it.")
 
     def _take_over(self, overwrite: bool, prepare: Callable[[], None]) -> Provenance | None:
-        claim, record = look_at(self._folder)
+        claim, record = claim_and_record(self._folder)
         finished = record is not None and (self._folder / record.manifest).exists()
         # The user's own code may have changed where no hash looks, so for that --overwrite starts afresh.
-        if claim and claim["owner"] == self._owner and not finished and not (overwrite and self._job.code):
+        if claim and claim["owner"] == self._owner and not finished and not (overwrite and self._job.own_code):
             prepare()
             return None
         if record and not overwrite:
@@ -192,15 +192,15 @@ class Destination:
         return record
 
 
-def look_at(folder: Location) -> tuple[dict[str, Any] | None, Provenance | None]:
-    """The claim and the record that a destination holds. One with neither must be empty."""
+def claim_and_record(folder: Location) -> tuple[dict[str, Any] | None, Provenance | None]:
+    """Those that a destination holds. One with neither is refused unless it is empty."""
     if folder.exists() and not folder.is_folder():
         raise UsageError(f"the destination {folder} is a file. Name a folder.")
-    if any(found := _claim_and_record(folder)):
+    if any(found := _read_claim_and_record(folder)):
         return found
     others = [name for name in (*folder.files(), *folder.folders()) if name not in (WORK_FOLDER, *_DESKTOP_LITTER)]
     # Asked again, since a run that has started meanwhile wrote its claim before anything else.
-    if others and not any(found := _claim_and_record(folder)):
+    if others and not any(found := _read_claim_and_record(folder)):
         raise UsageError(
             f"the destination {folder} holds files that refold did not write ({listing(others, 4)}). "
             "Choose a new or empty folder. --overwrite replaces only an earlier refold output."
@@ -208,7 +208,7 @@ def look_at(folder: Location) -> tuple[dict[str, Any] | None, Provenance | None]
     return found
 
 
-def _claim_and_record(folder: Location) -> tuple[dict[str, Any] | None, Provenance | None]:
+def _read_claim_and_record(folder: Location) -> tuple[dict[str, Any] | None, Provenance | None]:
     claim, record = None, None
     if (folder / CLAIM_FILE).exists():
         try:

@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 def estimate(job: Job, workers: int | None) -> Estimate:
     total, workers = len(job.dataset), workers or usable_cores()
     spans = [task.span for task in job.tasks]
-    starts = [0, *accumulate(span.stop - span.start for span in spans)]
+    starts = [0, *accumulate(span.episodes for span in spans)]
     sampled, kept, written, seconds = 0, 0, 0, []
     with tempfile.TemporaryDirectory(prefix="refold-") as scratch:
         trial = dataclasses.replace(job, folder=Location.of(scratch))
@@ -42,7 +42,7 @@ def estimate(job: Job, workers: int | None) -> Estimate:
             number = bisect.bisect_right(starts, position) - 1
             index = spans[number].start + position - starts[number]
             blocks = job.dataset.blocks(spans[number], job.takes_rows)
-            count = next(block.stop - block.start for block in blocks)
+            count = next(block.episodes for block in blocks)
             index = min(index, spans[number].stop - count)
             task = job.tasks[number]._replace(span=Span(spans[number].split, index, index + count))
             sampled += count

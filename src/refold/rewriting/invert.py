@@ -18,7 +18,8 @@ from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
 from refold.recipe.baked import as_written
 from refold.recipe.plan import Plan, Step
 from refold.recipe.recipe import Recipe
-from refold.rewriting.job import Job, refuse_overlap
+from refold.rewriting.job import Job
+from refold.rewriting.planning import refuse_overlap
 from refold.rewriting.traces import StoredTraces
 from refold.transforms.ops import AcrossFrames, Compute, Keep, Move, Op, StepContext, Undo
 

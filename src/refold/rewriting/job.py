@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import copy
-import inspect
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 from refold._version import __version__
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, located, suggest, warn
+from refold.data.errors import UsageError, suggest, warn
 from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
 from refold.data.storage import Location
 from refold.data.tasks import Task, plan_tasks
-from refold.engines.base import Engine
 from refold.formats.base import FORMATS, Format, Output, Writer
 from refold.formats.provenance import TRACE_FILE
 from refold.recipe.plan import Plan
-from refold.recipe.recipe import Recipe
 from refold.transforms.ops import Move
-from refold.transforms.split import Split
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Making one checks everything that can be checked without reading or writing data."""
+    """Make one with `plan_job`."""
 
     dataset: Dataset
     folder: Location
@@ -38,47 +31,11 @@ class Job:
     format: str
     record: Mapping[str, Any]
     """This rewrite's entry in the history, less what describes the source."""
-    code: str = ""
-    """A fingerprint of the user's own transforms, which the recipe names but does not hold."""
+    own_code: str = ""
+    """A fingerprint of the source code of the user's own transforms, which the recipe names but does not hold."""
     options: Mapping[str, Any] = field(default_factory=dict)
     skip_bad: bool = False
     left_for_loader: tuple[str, ...] = ()
-
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        folder: Location,
-        recipe: Recipe,
-        to: str | None,
-        fps: float | None = None,
-        engine: str | Engine = "local",
-        **rest: Any,
-    ) -> Job:
-        """`fps` is the source's frame rate, for one that records none. `engine` fits the recipe, if need be."""
-        refuse_overlap(dataset, folder)
-        source = dataset = _at_rate(dataset, fps)
-        for listed in recipe.steps:
-            if isinstance(listed.transform, Split):
-                with located(step=listed.label):
-                    dataset = listed.transform.regroup(dataset)
-        recipe, whole = fitted_plan(recipe, dataset, rest.get("skip_bad", False), engine)
-        plan = whole.storable_prefix()
-        if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):
-            raise UsageError(
-                f"--fps is {fps:g}, but the source is recorded at {plan.input.fps:g} fps. "
-                f"Leave it out, or lower the rate with -t 'subsample: {{fps: {fps:g}}}'."
-            )
-        for step in plan.steps:
-            with located(step=step.label):
-                for op in step.ops:
-                    op.check(source)
-        record = {"recipe": recipe.to_dict(as_record=True), "applied": len(plan.steps)}
-        left = tuple(step.label for step in whole.steps[len(plan.steps) :])
-        used = [code for step in recipe.steps for code in step.transform.code()]
-        own = [code for code in used if not str(getattr(code, "__module__", "")).startswith("refold.")]
-        code = fingerprint([_source_code(each) for each in own]) if own else ""
-        return cls(dataset, folder, plan, to or dataset.reader.written_as, record, code, left_for_loader=left, **rest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what it has worked out. The plan goes as its steps' data, and the dataset as where it lies."""
@@ -120,7 +77,8 @@ class Job:
             for source in sorted(self.plan.lineage[key].inputs) if key in self.plan.lineage else [key]:
                 conflict = self.dataset.reader.conflicts.get(source)
                 if conflict and (not conflict.is_of_size or (output.is_picture and output.is_ragged)):
-                    found[key] = f"{key}{f', from {source}' * (key != source)}: {conflict.reason}"
+                    name = key if key == source else f"{key}, from {source}"
+                    found[key] = f"{name}: {conflict.reason}"
         return found
 
     @cached_property
@@ -137,15 +95,16 @@ class Job:
         """Say what the user should know before any work starts, and stop if data would be lost unasked."""
         redone = FORMATS[self.format]().writer().REDOES if self.format.startswith(self.dataset.reader.format) else ()
         differences = [text for key, text in self.conflicts.items() if key not in redone]
-        _admit("the sources differ in these fields", differences, allow_loss)
+        _refuse_or_warn("the sources differ in these fields", differences, allow_loss)
         self.admit_losses(self.writer.losses, allow_loss)
-        for note in (*self.plan.notes(about_storage=about_storage), *self.writer.notes):
+        self.plan.warn(about_storage=about_storage)
+        for note in self.writer.notes:
             warn(note)
         if not self.skip_bad:
             self.dataset.check_files()
 
     def admit_losses(self, losses: Sequence[str], allow_loss: bool) -> None:
-        _admit(f"{self.format} cannot hold all of this dataset", losses, allow_loss)
+        _refuse_or_warn(f"{self.format} cannot hold all of this dataset", losses, allow_loss)
 
     @cached_property
     def identity(self) -> str:
@@ -162,7 +121,7 @@ class Job:
     def stamp(self, task: Task) -> str:
         """Everything that a task's bytes depend on. Its marker counts only while this is the same."""
         inputs = [self.dataset.reader.files.get(name) for name in task.files]
-        return fingerprint([self.identity, self.code, __version__, task, len(self.tasks), inputs])
+        return fingerprint([self.identity, self.own_code, __version__, task, len(self.tasks), inputs])
 
 
 def _received(format: type[Format], *given: Any) -> Job:
@@ -171,55 +130,9 @@ def _received(format: type[Format], *given: Any) -> Job:
     return job
 
 
-def _admit(heading: str, losses: Sequence[str], allow_loss: bool) -> None:
+def _refuse_or_warn(heading: str, losses: Sequence[str], allow_loss: bool) -> None:
     if losses and not allow_loss:
         items = "".join(f"\n  - {loss}" for loss in losses)
         raise UsageError(f"{heading}:{items}\nDrop these, or pass --allow-loss.")
     for loss in losses:
         warn(f"lost: {loss}")
-
-
-def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
-    if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
-        raise UsageError(f"--fps is {fps!r}. Give the number of frames per second, such as 10.")
-    return dataset.at_rate(float(fps)) if fps and dataset.schema.fps is None else dataset
-
-
-def fitted_plan(
-    recipe: Recipe, dataset: Dataset, skip_bad: bool = False, engine: str | Engine = "local"
-) -> tuple[Recipe, Plan]:
-    for entry in dataset.history:
-        stored = [step for section in ("prepare", "transforms") for step in entry["recipe"].get(section, ())]
-        applied = (
-            stored[: entry["applied"] - ("fields" in entry["recipe"])] if "undid" not in dataset.history[-1] else []
-        )
-        for step in recipe.steps:
-            if step.transform.changes_units and step.transform.to_record() in applied:
-                warn(f"{step.label}: the source has been through this step already, and gets it a second time.")
-    if recipe.needs_fitting:
-        # A rewrite applies every step that it is given, so each is fitted to the data as it is now.
-        as_it_is = copy.copy(dataset)
-        as_it_is.history = ()
-        recipe = recipe.fit(as_it_is, engine=engine, skip_bad=skip_bad)
-    return recipe, recipe.plan_quietly(dataset.schema)
-
-
-def refuse_overlap(dataset: Dataset, dest: Location) -> None:
-    readers = (dataset.reader, *dataset.reader.sources)
-    places = (place for r in readers for place in ((r.location, r.folder) if r.location.is_folder() else (r.location,)))
-    for source in places:
-        inside, above = source.contains(dest), dest.contains(source)
-        if inside or above:
-            relation = "is" if inside and above else "lies inside" if inside else "contains"
-            raise UsageError(
-                f"the destination {dest} {relation} the source {source}, which is never written to. "
-                "Choose a folder beside it."
-            )
-
-
-def _source_code(code: Any) -> str:
-    """Of its whole module, where its helpers and constants are."""
-    try:
-        return inspect.getsource(inspect.getmodule(code) or code)
-    except (OSError, TypeError):  # Typed at a prompt.
-        return ""

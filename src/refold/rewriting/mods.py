@@ -15,7 +15,8 @@ from refold.formats.rlds.folders import DEFAULT_CONFIG_FILE, find_by_name
 from refold.media.codecs import IMAGE_FORMATS, can_hold
 from refold.recipe import presets
 from refold.recipe.recipe import Recipe
-from refold.rewriting.job import Job, fitted_plan, refuse_overlap
+from refold.rewriting.job import Job
+from refold.rewriting.planning import fitted_plan, plan_job
 from refold.transforms.base import TRANSFORMS
 from refold.transforms.cameras import cameras_of, strays
 
@@ -119,8 +120,7 @@ MODS: Mapping[str, Callable[[Schema], Steps]] = {
 def mod_job(name: str, data_dir: Location, target_dir: Location, mods: Sequence[str], skip_bad: bool) -> Job:
     path = find_by_name(data_dir, name)
     dataset = opening.open(data_dir / path)
-    refuse_overlap(dataset, target_dir / path)
-    job = Job.of(dataset, target_dir / path, _recipe_for(mods, dataset), None, skip_bad=skip_bad)
+    job = plan_job(dataset, target_dir / path, _recipe_for(mods, dataset), skip_bad=skip_bad)
     # The mods have said in their own words what they enlarge.
     job.announce(allow_loss=False, about_storage=False)
     return job

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from refold.data.combining import merge
-from refold.data.dataset import Dataset
+from refold.data.dataset import Dataset, Progress
 from refold.data.errors import DataError, UsageError, warn
 from refold.data.storage import Location, PathLike
 from refold.data.workers import usable_cores
@@ -17,16 +17,15 @@ from refold.formats import opening
 from refold.formats.provenance import Provenance
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
-from refold.rewriting.destination import Destination, look_at
-from refold.rewriting.job import Job, refuse_overlap
+from refold.rewriting.destination import Destination
+from refold.rewriting.job import Job
 from refold.rewriting.ledger import Ledger
+from refold.rewriting.planning import plan_job
 from refold.rewriting.spool import Spool
 from refold.rewriting.summary import Summary, describe_changes
 from refold.rewriting.survey import remarks
 from refold.rewriting.task import Order, Outcome, survey_task, write_claimed_task, write_task
 from refold.rewriting.traces import save_traces
-
-Progress = Callable[[int, int], None]
 
 
 def rewrite(
@@ -61,18 +60,19 @@ def rewrite(
     options.update({"images": True} if images else {})
     if recipe is not None and not isinstance(recipe, Recipe):
         raise UsageError("`recipe` must be a Recipe. Make one with Recipe.load(path) or Recipe.from_dict(...).")
-    folder = Location.of(dest)
-    refuse_at_once(dataset, folder)
     with open_engine(engine, workers, address) as running:
-        job = Job.of(dataset, folder, recipe or Recipe(), to, fps, running, options=options, skip_bad=skip_bad)
+        job = plan_job(
+            dataset,
+            Location.of(dest),
+            recipe or Recipe(),
+            to=to,
+            fps=fps,
+            options=options,
+            skip_bad=skip_bad,
+            engine=running,
+        )
         job.announce(allow_loss)
         return run_job(job, running, overwrite, progress, allow_loss)
-
-
-def refuse_at_once(dataset: Dataset, dest: Location) -> None:
-    """What can be told about a destination before fitting, which may take long."""
-    refuse_overlap(dataset, dest)
-    look_at(dest)
 
 
 def run_job(job: Job, engine: Engine, overwrite: bool, progress: Progress | None, allow_loss: bool = False) -> Summary:
@@ -86,7 +86,7 @@ def run_job(job: Job, engine: Engine, overwrite: bool, progress: Progress | None
         if job.writer.SURVEYS:
             ledger.arrange()
         ledger.recall_outcomes()
-        reused = sum(task.span.stop - task.span.start for task in job.tasks if ledger.outcomes.has(task.number))
+        reused = sum(task.span.episodes for task in job.tasks if ledger.outcomes.has(task.number))
         done = 0
 
         def on_episodes(count: int) -> None:

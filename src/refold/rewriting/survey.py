@@ -28,7 +28,8 @@ class Survey:
         self.kept = [Seen(*seen) for seen in self.kept]
 
     def add(self, index: int, length: int, look: Look) -> None:
-        self.kept += [Seen(index, length, look.facts)] * look.is_held
+        if look.is_held:
+            self.kept.append(Seen(index, length, look.facts))
         for remarks, texts in ((self.notes, look.notes), (self.losses, look.losses)):
             for text in texts:
                 remarks.setdefault(text, []).append(index)

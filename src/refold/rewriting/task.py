@@ -81,11 +81,11 @@ def write_task(job: Job, order: Order, worker: Worker) -> Outcome:
     blocks: Iterable[Span] = job.dataset.blocks(span, job.takes_rows)
     if order.kept is not None:
         blocks = (Span(span.split, position, position + 1) for position in order.kept)
-        worker.count_episodes(span.stop - span.start - len(order.kept))
+        worker.count_episodes(span.episodes - len(order.kept))
     with job.writer.open(order.task, worker.spread, order.arrangement) as sink:
         for block, skipped in _visit(job, blocks, write, job.skip_bad and order.kept is None):
             outcome.skipped += skipped
-            worker.count_episodes(block.stop - block.start)
+            worker.count_episodes(block.episodes)
             worker.check()
         names, outcome.facts = sink.close()
     infos = job.folder.each(lambda name: (job.folder / name).info(), names)

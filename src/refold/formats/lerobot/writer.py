@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import glob
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from fnmatch import fnmatchcase
 from itertools import accumulate
 from typing import Any, ClassVar
 
@@ -25,6 +25,7 @@ from refold.formats.lerobot.convert import is_only_copied, is_picture, to_lerobo
 from refold.formats.lerobot.declare import carry_modality, features_of, plain_rate
 from refold.formats.lerobot.features import notes_of
 from refold.formats.lerobot.layout import TASK
+from refold.formats.lerobot.side_files import choose_side_files, differences_of_sources
 from refold.formats.lerobot.sink import Placement, TaskSink
 from refold.formats.lerobot.table import column_fields, has_statistics
 from refold.formats.lerobot.versions import V3, V21, Version
@@ -35,11 +36,6 @@ from refold.media.video.clips import Clip
 _TIME_TOLERANCE = 1e-4
 _SAMPLED_EPISODES = 16
 _SAMPLED_FRAMES = 32
-_REWRITTEN = (
-    *("data/*", "videos/*", "images/*", f"{layout.EPISODES_FOLDER}/*", "refold.*json"),
-    *(layout.INFO_FILE, layout.STATS_FILE, layout.MODALITY_FILE, layout.TASKS_TABLE, *V21.PATTERNS),
-)
-_STALE = ("*stats*.json*", "*statistics*.json*")
 
 
 class _Totals:
@@ -53,7 +49,8 @@ class _Totals:
         self.copied_cameras: set[str] = set()
 
     def add(self, task: int, episodes: Sequence[Seen]) -> None:
-        self.tasks += [task] * bool(episodes)
+        if episodes:
+            self.tasks.append(task)
         for episode in episodes:
             self.episodes, self.frames = self.episodes + 1, self.frames + episode.length
             self.texts.update(dict.fromkeys(episode.facts["tasks"]))
@@ -87,10 +84,11 @@ class LeRobotWriter(Writer):
         }
         self._source: Mapping[str, Any] = output.source.native.get("lerobot", {})
         self._modality, gone = carry_modality(self._source.get("modality", {}), output.source.schema, schema)
-        self._side_files, stale = self._choose_side_files()
+        self._side_files, stale = choose_side_files(output)
         notes = [*conversion.notes, *(f"{name} is left out, since it describes the source." for name in stale)]
-        notes += [f"modality.json loses {listing(gone)}, whose fields are gone or changed."] * bool(gone)
-        for difference, changes_meaning in self._differences_of_sources():
+        if gone:
+            notes.append(f"modality.json loses {listing(gone)}, whose fields are gone or changed.")
+        for difference, changes_meaning in differences_of_sources(output):
             (conversion.losses if changes_meaning else notes).append(difference)
         self.notes = notes
         splits = output.source.splits
@@ -106,33 +104,6 @@ class LeRobotWriter(Writer):
         """Whether the source has it as such video already, so that its size is known to be possible."""
         source = self.output.source.schema.get(key)
         return source is not None and is_video(source) and source.encoding == self.output.schema[key].encoding
-
-    def _choose_side_files(self) -> tuple[list[str], list[str]]:
-        """Files such as a licence come along. Others' statistics do only if they stay true."""
-        reader = self.output.source.reader.sources[0]
-        names = reader.files if reader.format == "lerobot" else ()
-        others = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in _REWRITTEN)]
-        stale = [name for name in others if not self.output.is_copy and any(fnmatchcase(name, p) for p in _STALE)]
-        return [name for name in others if name not in stale], stale
-
-    def _differences_of_sources(self) -> Iterator[tuple[str, bool]]:
-        """What a merge takes from its first source alone, and whether that changes what the others' numbers mean."""
-        first, *others = self.output.source.reader.sources
-        for other in (other for other in others if other.format == "lerobot"):
-            ours, theirs = first.native.get("lerobot", {}), other.native["lerobot"]
-            if theirs["modality"] not in ({}, ours.get("modality")):
-                yield f"modality.json of {other.name}, which differs from that of {first.name}", True
-            if theirs["info"].get("robot_type") != ours.get("info", {}).get("robot_type"):
-                yield f"the output names the robot of {first.name}, and {other.name} names another.", False
-            for name in other.files:
-                is_side_file = not any(fnmatchcase(name, pattern) for pattern in (*_REWRITTEN, *_STALE))
-                if is_side_file and not (
-                    name in first.files and first.locate(name).read() == other.locate(name).read()
-                ):
-                    yield (
-                        f"{name} of {other.name} is left out, since only the first source's is kept.",
-                        name.startswith("meta/"),
-                    )
 
     def recorded_schema(self) -> Schema:
         recorded = self._conversion.recorded()
@@ -172,7 +143,7 @@ class LeRobotWriter(Writer):
             if isinstance(column, VideoColumn) and column.video.find()[0].has_audio:
                 losses.append(f"the sound in the video of {key!r}")
             if thorough and isinstance(clip, Clip):
-                all(clip.blocks())
+                deque(clip.blocks(), maxlen=0)  # Reading checks the packets.
         if thorough:
             self._read_everything(episode)
         # An episode may list texts that no frame has, such as paraphrases. They hold while it is whole.
@@ -230,8 +201,8 @@ class LeRobotWriter(Writer):
                 # A file holds the packets of one encoder's settings, from one task.
                 kinds = [episode.facts["videos"][key] for episode in episodes]
                 is_new = (position == 0 or kind != kinds[position - 1] for position, kind in enumerate(kinds))
-                *_, last_video[key] = numbers = list(accumulate(is_new, initial=last_video[key]))
-                videos[key] = numbers[1:]
+                numbers = list(accumulate(is_new, initial=last_video[key]))
+                videos[key], last_video[key] = numbers[1:], numbers[-1]
             texts = {text: self._task_numbers[root][text] for episode in episodes for text in episode.facts["tasks"]}
             yield Placement(root, episodes, first_episode, first_index, file, videos, texts, every, sampled_frames)
             first_episode, file = first_episode + len(episodes), file + bool(episodes)

@@ -39,7 +39,7 @@ class _Sought:
         self.leaf, self.field, self.positions = leaf, field, positions
         self.frame_bytes = field.nominal_bytes
         self.column = _ByFrame if has_separate_frames(leaf) else _Whole
-        self.shape = tuple(side or 0 for side in field.shape)
+        self.shape = field.fixed_shape
 
 
 class _Seeking(Column):

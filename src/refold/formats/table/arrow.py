@@ -91,7 +91,7 @@ def _nested_values(array: pa.ChunkedArray, field: Field) -> Array:
     if flat.null_count and "float" not in field.dtype:
         raise DataError(f"a list has a gap, which {field.dtype} cannot hold. Drop the column.", field=field.key)
     if is_whole:
-        return to_values(flat, field.replace(shape=())).reshape(len(array), *(side or 0 for side in field.shape))
+        return to_values(flat, field.replace(shape=())).reshape(len(array), *field.fixed_shape)
     try:
         return box(None if cell is None else np.array(cell, field.dtype) for cell in array.to_pylist())
     except (ValueError, TypeError):
@@ -113,7 +113,7 @@ def to_arrow(values: Array, field: Field) -> pa.Array:
 def to_lanes(values: Array, field: Field) -> list[pa.Array]:
     """One array for each of an element's values."""
     single = field.replace(shape=())
-    shape = tuple(side or 0 for side in field.shape)
+    shape = field.fixed_shape
     if not is_boxed(values):
         return [to_arrow(lane, single) for lane in values.reshape(len(values), -1).T]
     absent = np.array([cell is None for cell in values], bool)

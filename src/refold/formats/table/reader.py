@@ -52,7 +52,7 @@ class TableFile(ABC):
 def can_spread(field: Field) -> bool:
     """Whether each value of an element can have a column of its own."""
     is_fixed = not (field.is_ragged or field.is_picture or field.dtype == "opaque")
-    return is_fixed and 0 < math.prod([side or 0 for side in field.shape]) <= MOST_SPREAD
+    return is_fixed and 0 < math.prod(field.fixed_shape) <= MOST_SPREAD
 
 
 class TableReader(Reader):
@@ -113,7 +113,7 @@ class StoredColumn(Column):
     def read(self, frames: Frames, reading: Reading) -> Array:
         if not self.is_spread:
             return to_values(self.arrays(frames)[0], self.field, as_nan=self.field.key not in self._table.once_whole)
-        single, shape = self.field.replace(shape=()), [side or 0 for side in self.field.shape]
+        single, shape = self.field.replace(shape=()), self.field.fixed_shape
         rows = np.stack([to_values(array, single) for array in self.arrays(frames)], axis=1)
         if not is_boxed(rows):
             return rows.reshape(len(frames), *shape)

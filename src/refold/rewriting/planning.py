@@ -1,0 +1,114 @@
+"""From what the user asks for to a job, with every check that needs no data to be written."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from refold.data.dataset import Dataset
+from refold.data.errors import UsageError, located, warn
+from refold.data.fingerprint import fingerprint
+from refold.data.storage import Location
+from refold.engines.base import Engine
+from refold.recipe.plan import Plan
+from refold.recipe.recipe import Recipe
+from refold.rewriting.destination import claim_and_record
+from refold.rewriting.job import Job
+from refold.transforms.split import Split
+
+
+def plan_job(
+    dataset: Dataset,
+    folder: Location,
+    recipe: Recipe,
+    *,
+    to: str | None = None,
+    fps: float | None = None,
+    options: Mapping[str, Any] | None = None,
+    skip_bad: bool = False,
+    engine: str | Engine = "local",
+) -> Job:
+    """`fps` is the source's frame rate, for one that records none. `engine` fits the recipe, if need be."""
+    # Before fitting, which may take long.
+    refuse_overlap(dataset, folder)
+    claim_and_record(folder)
+    source = dataset = _at_rate(dataset, fps)
+    for listed in recipe.steps:
+        if isinstance(listed.transform, Split):
+            with located(step=listed.label):
+                dataset = listed.transform.regroup(dataset)
+    recipe, whole = fitted_plan(recipe, dataset, skip_bad, engine)
+    plan = whole.storable_prefix()
+    if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):
+        raise UsageError(
+            f"--fps is {fps:g}, but the source is recorded at {plan.input.fps:g} fps. "
+            f"Leave it out, or lower the rate with -t 'subsample: {{fps: {fps:g}}}'."
+        )
+    plan.check(source)
+    return Job(
+        dataset,
+        folder,
+        plan,
+        format=to or dataset.reader.written_as,
+        record={"recipe": recipe.to_dict(as_record=True), "applied": len(plan.steps)},
+        own_code=_fingerprint_own_code(recipe),
+        options=options or {},
+        skip_bad=skip_bad,
+        left_for_loader=tuple(step.label for step in whole.steps[len(plan.steps) :]),
+    )
+
+
+def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
+    if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
+        raise UsageError(f"--fps is {fps!r}. Give the number of frames per second, such as 10.")
+    return dataset.at_rate(float(fps)) if fps and dataset.schema.fps is None else dataset
+
+
+def fitted_plan(
+    recipe: Recipe, dataset: Dataset, skip_bad: bool = False, engine: str | Engine = "local"
+) -> tuple[Recipe, Plan]:
+    for entry in dataset.history:
+        stored = [step for section in ("prepare", "transforms") for step in entry["recipe"].get(section, ())]
+        applied = (
+            stored[: entry["applied"] - ("fields" in entry["recipe"])] if "undid" not in dataset.history[-1] else []
+        )
+        for step in recipe.steps:
+            if step.transform.changes_units and step.transform.to_record() in applied:
+                warn(f"{step.label}: the source has been through this step already, and gets it a second time.")
+    if recipe.needs_fitting:
+        # A rewrite applies every step that it is given, so each is fitted to the data as it is now.
+        as_it_is = copy.copy(dataset)
+        as_it_is.history = ()
+        recipe = recipe.fit(as_it_is, engine=engine, skip_bad=skip_bad)
+    return recipe, recipe.plan_quietly(dataset.schema)
+
+
+def refuse_overlap(dataset: Dataset, dest: Location) -> None:
+    readers = (dataset.reader, *dataset.reader.sources)
+    places = (place for r in readers for place in ((r.location, r.folder) if r.location.is_folder() else (r.location,)))
+    for source in places:
+        inside, above = source.contains(dest), dest.contains(source)
+        if inside or above:
+            relation = "is" if inside and above else "lies inside" if inside else "contains"
+            raise UsageError(
+                f"the destination {dest} {relation} the source {source}, which is never written to. "
+                "Choose a folder beside it."
+            )
+
+
+def _fingerprint_own_code(recipe: Recipe) -> str:
+    used = [code for step in recipe.steps for code in step.transform.code()]
+    own = [code for code in used if not str(getattr(code, "__module__", "")).startswith("refold.")]
+    return fingerprint([_source_code(each) for each in own]) if own else ""
+
+
+def _source_code(code: Any) -> str:
+    """Of its whole module, where its helpers and constants are."""
+    try:
+        return inspect.getsource(inspect.getmodule(code) or code)
+    except (OSError, TypeError):  # Typed at a prompt.
+        return ""
