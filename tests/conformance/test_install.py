@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from scripts.environments import ROOT, UV, make_venv
+from scripts.environments import OFFLINE, ROOT, UV, make_venv
 
 
 def run(*command, cwd):
@@ -34,6 +34,9 @@ def test_a_fresh_install_runs_the_demo_and_resizes_real_data(python, origin, whe
     assert facts["fields"]["observation/image_0"]["shape"] == [32, 48, 3]
     lacking = [refold, "inspect", samples / "data/rlds-schemas/kitchen_sink_array_record"]
     assert "[array-record]" in subprocess.run(lacking, capture_output=True, text=True).stderr
+    for extra, line in {"s3": ["inspect", "s3://bucket/data"], "ray": ["run", "small", "out", "--engine=ray"]}.items():
+        offline = subprocess.run([OFFLINE, refold, *line], cwd=tmp_path, capture_output=True, text=True)
+        assert f"[{extra}]" in offline.stderr
 
 
 def test_the_tests_pass_on_the_oldest_python_and_numpy(wheel, samples, tmp_path):

@@ -55,7 +55,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with 0 for success, 1 for bad data or a failing disk, and 2 for a bad call or recipe."""
+    """Exit with 0 for success, 1 for bad data or failing storage, and 2 for a bad call or recipe."""
     # The workers are ours. A pool of BLAS threads would only slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Without this, the interpreter searches every module's objects for cycles as it ends.

@@ -9,6 +9,7 @@ import pytest
 
 import refold
 from scripts.services import SECRET, free_port, wait_for
+from tests.manual import ROOT, run_examples
 from tests.support import contents, recipe
 
 RESIZE = "resize: {size: [48, 64]}"
@@ -220,3 +221,11 @@ def test_an_unreachable_cluster_is_named_within_seconds(s3, command, sources, de
     output = command("run", f"{sources}/rlds", dest, "--engine", "ray", "--address", address).finish(2)
     assert time.monotonic() - began < 25
     assert f"the Ray cluster {address!r} cannot be reached" in output and not s3.contents(dest)
+
+
+def test_the_manuals_page(cli, s3, cluster, tmp_path, monkeypatch):
+    s3.client.mkdir("my-bucket")
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    assert cli("demo", tmp_path / "refold-demo").status == 0
+    run_examples(ROOT / "docs/scale.md", tmp_path)
+    assert len(refold.open("s3://my-bucket/lerobot")) == len(refold.open(tmp_path / "refold-demo/reach"))
