@@ -228,4 +228,4 @@ def test_the_manuals_page(cli, s3, cluster, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
     assert cli("demo", tmp_path / "refold-demo").status == 0
     run_examples(ROOT / "docs/scale.md", tmp_path)
-    assert len(refold.open("s3://my-bucket/lerobot")) == len(refold.open(tmp_path / "refold-demo/reach"))
+    assert len(refold.open("s3://my-bucket/lerobot")) == len(refold.open(tmp_path / "refold-demo/reach", "train"))
