@@ -77,7 +77,7 @@ def dense(values: Array, field: Field) -> Array | None:
     if not field.is_numeric:
         return None
     if values.size == 0:
-        return np.empty(values.shape + tuple(side or 0 for side in field.shape), field.dtype)
+        return np.empty(values.shape + field.fixed_shape, field.dtype)
     cells = [resolve(cell) for cell in values.flat]
     if not all(isinstance(cell, np.ndarray | np.generic) and cell.shape == cells[0].shape for cell in cells):
         return None
@@ -110,4 +110,4 @@ def _own(value: Any) -> Any:
 def blank(field: Field, value: int = 0) -> Array:
     """An element to stand in for one that is absent. It has no rows, but a picture has some pixels."""
     sized = field.with_size((32, 32)) if field.is_picture and not field.size else field
-    return np.full([side or 0 for side in sized.shape], value, field.dtype)
+    return np.full(sized.fixed_shape, value, field.dtype)

@@ -29,7 +29,7 @@ class Threads(Engine):
         on_episodes: Callable[[int], None] = lambda count: None,
     ) -> None:
         # With a bucket, half of the threads compute while the others wait for it.
-        crew = Crew(self.workers or usable_cores() * (2 if getattr(work, "is_remote", False) else 1), on_episodes)
+        crew = _Crew(self.workers or usable_cores() * (2 if getattr(work, "is_remote", False) else 1), on_episodes)
         crew.run(lambda task: on_result(task, do(work, task, crew)), tasks, self._tasks_at_once)
 
 
@@ -37,7 +37,7 @@ class _Stopped(Exception):
     """Unwinds a task once another has failed."""
 
 
-class Crew(Worker):
+class _Crew(Worker):
     """Workers take whole tasks. One that finds none left helps the others with their frames."""
 
     def __init__(self, workers: int, on_episode: Callable[[int], None] = lambda count: None) -> None:

@@ -24,7 +24,7 @@ class Batch:
         self._absent: list[tuple[str, tuple[int, ...]]] = []
         for key, field in schema.items():
             if field.is_numeric and not field.is_ragged:
-                self._values[key] = np.empty((size, *field.window, *(side or 0 for side in field.shape)), field.dtype)
+                self._values[key] = np.empty((size, *field.window, *field.fixed_shape), field.dtype)
             else:
                 self._values[key] = np.empty((size, *field.window), object)
 

@@ -35,8 +35,7 @@ class Feed:
         self.sources = []
         for name, (dataset, plan) in plans.items():
             with located(source=name if self._is_mixture else None):
-                for note in plan.notes(about_storage=False):
-                    warn(note)
+                plan.warn(about_storage=False)
                 self.sources.append(SourceFrames(dataset, plan))
                 if not len(self.sources[-1]):
                     raise UsageError("no frame is left to load. Loosen the recipe's filters, or choose another split.")

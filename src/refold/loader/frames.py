@@ -43,10 +43,7 @@ class SourceFrames:
         self._on_samples = Plan(self._on_episodes.schema, plan.steps[split:batch])
         self.on_batches = Plan(self._on_samples.schema, plan.steps[batch:])
         self._draws_early = any(step.is_random for step in self._on_episodes.steps)
-        for step in self._on_episodes.steps:
-            with located(step=step.label):
-                for op in step.ops:
-                    op.check(dataset)
+        self._on_episodes.check(dataset)
         for step in plan.steps if dataset.reader.has_rows else ():
             if step.scope == "window":
                 raise UsageError(
@@ -54,7 +51,7 @@ class SourceFrames:
                     step=step.label,
                 )
         dataset.check_files()
-        self._span_starts = np.cumsum([0, *(span.stop - span.start for span in dataset.spans)])
+        self._span_starts = np.cumsum([0, *(span.episodes for span in dataset.spans)])
         self._starts = np.cumsum([0, *self._lengths()])
         self._episode = functools.lru_cache(_EPISODES_KEPT_OPEN if dataset.reader.can_seek else 2)(self._open)
 
@@ -70,7 +67,8 @@ class SourceFrames:
         stored = [length for span in self._dataset.spans for length in reader.lengths(span)]
         if not any(isinstance(op, Keep) for step in self._on_episodes.steps for op in step.ops):
             return iter(stored)
-        return (0 if episode is None else len(episode) for episode in map(self._open, range(len(stored))))
+        episodes = reader.folder.each(self._open, range(len(stored)))
+        return (0 if episode is None else len(episode) for episode in episodes)
 
     def _open(self, position: int) -> Episode | None:
         number = int(self._span_starts.searchsorted(position, side="right")) - 1

@@ -13,7 +13,7 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.errors import UsageError, listing
-from refold.data.workers import keep_freed_memory, usable_cores
+from refold.data.workers import keep_freed_memory
 from refold.loader.batch import Batch
 from refold.loader.feed import Feed
 from refold.loader.order import Draws, Order, Shuffle
@@ -44,8 +44,8 @@ class Loader:
 
     `shuffle` is True (a full permutation), False, or "block": runs of 16 neighbouring frames, which share their
     decoding, mixed in a buffer of `buffer_bytes`. Each of `world_size` ranks gets as many samples as the others.
-    `workers` are threads, by default one for each core, and never change what is yielded. Without `training`,
-    random steps are in evaluation mode.
+    `workers` are threads, by default one for each core and more for a bucket, and never change what is yielded.
+    Without `training`, random steps are in evaluation mode.
     """
 
     def __init__(
@@ -76,9 +76,10 @@ class Loader:
         self._named |= {"training": training, "buffer_bytes": buffer_bytes}
         keep_freed_memory()
         self._batch_size = int(batch_size)
-        self._workers = usable_cores() if workers is None else workers
         sizes = [len(source) for source in self._feed.sources]
         sources = sources_of(dataset)
+        useful = max(source.dataset.reader.useful_threads for source in sources.values())
+        self._workers = useful if workers is None else workers
         weights = [source.weight for source in sources.values()]
         total = int(getattr(dataset, "draws", None) or sum(sizes))
         if starved := [name for name, source in sources.items() if source.weight * total < sum(weights)]:

@@ -76,7 +76,7 @@ class EncodedImage(Lazy):
     @cached_property
     def shape(self) -> tuple[int, ...]:
         if not self.field.is_ragged:
-            return tuple(side or 0 for side in self.field.shape)
+            return self.field.fixed_shape
         with self._place:
             return (*image_size(self.data), *(side or 3 for side in self.field.shape[2:]))
 

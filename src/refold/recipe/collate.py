@@ -51,7 +51,7 @@ def _padded(column: Array, field: Field) -> tuple[Array, Array | None]:
             f"the pictures of this batch differ in size: {', '.join(map(describe_shape, sorted(sizes)))}. "
             "Add a `pad` or `resize` step."
         )
-    shape = tuple(map(max, zip(*shapes, strict=True))) if shapes else tuple(side or 0 for side in field.shape)
+    shape = tuple(map(max, zip(*shapes, strict=True))) if shapes else field.fixed_shape
     has_rows = field.shape[:1] == (None,) and (not field.is_picture or (field.channels_first and len(shape) == 3))
     has_rows = has_rows or (field.is_ragged and not field.is_picture)
     if not has_rows and len(shapes) == 1 and all(cell is not None for cell in cells):

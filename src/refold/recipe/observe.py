@@ -187,7 +187,7 @@ def _gathered(arrays: Sequence[Array | None], field: Field) -> Array:
             array if array is None or array.dtype == field.dtype else convert(array, field.dtype) for array in arrays
         ]
         if not (field.is_ragged or field.is_picture or any(array is None for array in arrays)):
-            return np.array(arrays).reshape(lead + tuple(side or 0 for side in field.shape))
+            return np.array(arrays).reshape(lead + field.fixed_shape)
     cells = (_cell(array, index, field) for array in arrays for index in np.ndindex(field.window))
     return box(cells, lead)
 

@@ -9,11 +9,11 @@ from refold.data.combining import merge
 from refold.data.dataset import Dataset, Progress
 from refold.data.errors import DataError, UsageError, warn
 from refold.data.storage import Location, PathLike
-from refold.data.workers import usable_cores
 from refold.engines import open_engine
-from refold.engines.base import Engine
-from refold.engines.threads import Crew
+from refold.engines.base import Engine, Worker
+from refold.engines.threads import Threads
 from refold.formats import opening
+from refold.formats.base import Written
 from refold.formats.provenance import Provenance
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
@@ -145,13 +145,17 @@ def _finish(job: Job, destination: Destination, outcomes: Spool[Outcome], thread
     renamed = {key: field.key for key, field in job.writer.stored.items() if key != field.key}
     entry = {**job.record, "source": source, **({"renamed": renamed} if renamed else {})}
     history = [*map(dict, job.dataset.history), entry]
-    written, crew = outcomes.view(lambda outcome: outcome.written), Crew(threads or usable_cores())
-    crew.run(lambda all_written: job.writer.gather(all_written, crew.spread), [written])
+    written = outcomes.view(lambda outcome: outcome.written)
+    Threads(threads).run(job, _gather, [written], lambda *_: None)
     finished = job.writer.finish(written)
     files = list(finished.files)
     if job.plan.stored_trace_keys:
         files += save_traces(job.folder, job.tasks, outcomes.view(lambda outcome: outcome.traces))
     return destination.commit(finished._replace(files=files), outcomes, history, summary)
+
+
+def _gather(job: Job, written: Sequence[Written], worker: Worker) -> None:
+    job.writer.gather(written, worker.spread)
 
 
 def _summary(job: Job, record: Provenance, reused: int) -> Summary:

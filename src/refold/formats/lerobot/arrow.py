@@ -85,10 +85,6 @@ def _items(lists: Any) -> tuple[Any, Array]:
     return lists.values.slice(int(offsets[0]), int(offsets[-1] - offsets[0])), np.diff(offsets)
 
 
-def sides(field: Field) -> list[int]:
-    return [side or 0 for side in field.shape]
-
-
 def from_arrow(array: Any, field: Field) -> Array:
     array = _stored(array)
     if not field.is_numeric or field.is_ragged or array.null_count:
@@ -99,7 +95,7 @@ def from_arrow(array: Any, field: Field) -> Array:
         shape.append(int(lengths[0]) if len(lengths) and (lengths == lengths[0]).all() else -1)
     if len(array) and (items.null_count or tuple(shape) not in (field.shape, field.shape or (1,))):
         raise DataError(f"some rows are not {describe_shape(field.shape)}, as the first is. Mend the file.")
-    return _cast(items.to_numpy(zero_copy_only=False), field).reshape(len(array), *sides(field))
+    return _cast(items.to_numpy(zero_copy_only=False), field).reshape(len(array), *field.fixed_shape)
 
 
 def element_of(value: Any, field: Field) -> Any:
@@ -112,7 +108,7 @@ def element_of(value: Any, field: Field) -> Any:
         values = np.array(value, field.dtype)
     except (ValueError, TypeError, OverflowError):
         raise DataError(f"a value is not {field.describe()}. Mend the file.") from None
-    return values if values.size else values.reshape(sides(field))
+    return values if values.size else values.reshape(field.fixed_shape)
 
 
 def _cast(values: Array, field: Field) -> Array:
@@ -159,7 +155,7 @@ def list_to_arrow(values: Iterable[Any], kind: Any) -> Any:
 def stacked(values: Array, field: Field) -> Array | None:
     """The dense form in the field's own dtype and shape, unless an element is absent or no number."""
     array = dense(values, field)
-    return None if array is None else np.asarray(array, field.dtype).reshape(len(values), *sides(field))
+    return None if array is None else np.asarray(array, field.dtype).reshape(len(values), *field.fixed_shape)
 
 
 def hub_feature(field: Field) -> dict[str, Any]:

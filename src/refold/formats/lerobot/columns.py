@@ -208,7 +208,7 @@ class VideoPicture(Lazy):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(side or 0 for side in self.video.field.shape)
+        return self.video.field.fixed_shape
 
     def frame(self) -> av.VideoFrame:
         frame = self._decode()[self._number]

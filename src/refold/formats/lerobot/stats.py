@@ -16,7 +16,7 @@ from refold.data.statistics import Statistics
 from refold.data.storage import Location
 from refold.data.values import Array, Frames
 from refold.formats.base import Spread
-from refold.formats.lerobot.arrow import from_arrow, parquet, sides, stacked
+from refold.formats.lerobot.arrow import from_arrow, parquet, stacked
 from refold.formats.lerobot.metadata import Json
 
 MOMENTS = ("min", "max", "mean", "std")
@@ -40,7 +40,7 @@ def _finite_rows(values: Array, field: Field) -> Array:
     """One row of float64 for each run along the last axis. What is absent or infinite is NaN."""
     array = stacked(values, field)
     if array is None:
-        array = np.array([np.full(sides(field), np.nan) if cell is None else cell for cell in values], np.float64)
+        array = np.array([np.full(field.fixed_shape, np.nan) if cell is None else cell for cell in values], np.float64)
     rows = array.reshape(-1, width_of(field))
     return rows if rows.dtype.kind != "f" or np.isfinite(rows).all() else np.where(np.isfinite(rows), rows, np.nan)
 
