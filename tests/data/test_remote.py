@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import refold
 from refold import Field
+from refold.data import tasks
 from refold.data.storage import Location, fetching, lease
-from refold.formats.rlds import reader, tfrecord
+from refold.formats.rlds import tfrecord
 from tests import far
 from tests.far import Far
 from tests.numbered import write_numbered
@@ -104,9 +105,9 @@ def test_a_late_record_is_found_by_several_requests_at_once(many):
 
 
 def test_a_copy_of_a_charted_dataset_goes_straight_to_any_record(many, monkeypatch):
-    monkeypatch.setattr(reader, "CHARTED_BYTES", 1000)
+    monkeypatch.setattr(tasks, "TASK_BYTES", 1000)
     dataset = refold.open(many[1])
-    dataset.chart()
+    tasks.chart_huge_files(dataset, tasks.plan_tasks(dataset))
     copy = pickle.loads(pickle.dumps(dataset))
     Far.reads.clear()
     assert copy[150]["x"][0] == 150 and len(shard_reads()) == 1
@@ -200,3 +201,26 @@ def test_a_run_that_has_lost_its_lease_stops_and_removes_nothing(wide):
         refold.rewrite(wide[1], "far://bucket/out", recipe(), progress=usurp)
     left = far.download("far://bucket/out")
     assert left[".refold/lock"] == b"another" and ".refold/claim.json" in left and "dataset_info.json" not in left
+
+
+def test_a_stalled_run_cannot_write_into_its_successors_output(wide, tmp_path):
+    source, url = wide
+    other = recipe({"cast": {"keys": ["x"], "dtype": "float64"}})
+
+    def stall(done, total):
+        if done == total:  # Its shard is whole, and not yet uploaded.
+            Far().rm_file("bucket/out/.refold/lock")
+            refold.rewrite(url, "far://bucket/out", other, overwrite=True)
+
+    with pytest.raises(refold.UsageError, match="has taken over"):
+        refold.rewrite(url, "far://bucket/out", progress=stall)
+    refold.rewrite(source, tmp_path / "expected", other)
+    assert far.download("far://bucket/out") == contents(tmp_path / "expected")
+
+
+def test_a_copy_of_a_lerobot_dataset_does_not_read_its_episodes_tables_again(tmp_path):
+    dataset = refold.open(far.upload(write_numbered(tmp_path / "in", [4, 5]), "far://bucket/in"))
+    paths = []
+    Far.before_read.append(paths.append)
+    assert_same_episodes(list(pickle.loads(pickle.dumps(dataset))), list(refold.open(tmp_path / "in")))
+    assert paths and not [path for path in paths if "meta/episodes" in path]

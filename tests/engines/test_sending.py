@@ -75,7 +75,7 @@ def test_a_node_that_does_not_see_the_destination_writes_nothing(tmp_path):
             return do(pickle.loads(pickle.dumps(work).replace(b"shared", b"nobody")), task, Worker())
 
     job = plan_job(make_dataset(), Location.of(tmp_path / "shared"), recipe(), to="rlds")
-    with pytest.raises(refold.UsageError, match="does not see the destination"):
+    with pytest.raises(refold.UsageError, match="a folder that all nodes share"):
         run_job(job, Apart(None), False, None)
     assert not contents(tmp_path)
 
@@ -93,7 +93,7 @@ def test_a_file_that_changes_after_its_task_is_not_committed(tmp_path):
     assert len(list(refold.open(tmp_path / "out"))) == len(source)
 
 
-@pytest.mark.parametrize("node", ["lacks it", "has it", "has another"])
+@pytest.mark.parametrize("node", ["lacks it", "has it", "has an old helper"])
 def test_own_modules_reach_a_node(tmp_path, monkeypatch, node):
     (tmp_path / "mine/far_package").mkdir(parents=True)
     (tmp_path / "mine/far_package/__init__.py").write_text("import refold, far_helper")
@@ -106,13 +106,18 @@ def test_own_modules_reach_a_node(tmp_path, monkeypatch, node):
     assert b"def " not in sent  # Nothing that is installed.
     if node != "has it":
         shutil.rmtree(tmp_path / "mine")
-    if node == "has another":
-        (tmp_path / "far_package.py").write_text("")
+    if node == "has an old helper":
+        (tmp_path / "far_helper.py").write_text("ANSWER = 41")
     script = (
         "import pickle, sys; pickle.load(sys.stdin.buffer).install(); from far_package.later import *; print(ANSWER)"
     )
     done = subprocess.run([sys.executable, "-c", script], input=sent, capture_output=True, cwd=tmp_path)
-    assert b"is another version" in done.stderr if node == "has another" else done.stdout == b"42\n"
+    assert done.stdout == b"42\n", done.stderr
+
+
+def test_an_installed_plugin_of_another_release_is_refused():
+    with pytest.raises(refold.UsageError, match="'tests.support' is another version"):
+        OwnCode({}, {"tests.support": "0" * 64}).install()
 
 
 @pytest.mark.parametrize(

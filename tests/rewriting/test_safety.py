@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -264,3 +265,57 @@ def test_racing_runs_and_saves_end_well(source, expected, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(race, range(24)))
     assert all(contents(tmp_path / f"out{number}") == expected for number in range(6))
+
+
+def test_an_interruption_at_any_removal_loses_nothing(source, expected, tmp_path, monkeypatch):
+    remove = OnDisk.remove
+    for moment in itertools.count():
+        calls, dest = itertools.count(), tmp_path / str(moment)
+
+        def interrupted(self, calls=calls, moment=moment):
+            if next(calls) == moment:
+                raise KeyboardInterrupt
+            remove(self)
+
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(OnDisk, "remove", interrupted)
+            refold.rewrite(source, dest, RECIPE)
+            break
+        assert refold.rewrite(source, dest, RECIPE).reused == 6 and contents(dest) == expected
+    assert moment > 3
+
+
+def test_a_file_that_goes_before_its_task_has_ended_is_missed(source, tmp_path, monkeypatch):
+    create = OnDisk.create
+
+    @contextlib.contextmanager
+    def vanishing(self):
+        with create(self) as file:
+            yield file
+        if "-b.tfrecord" in self.name:
+            self.remove()
+
+    monkeypatch.setattr(OnDisk, "create", vanishing)
+    with pytest.raises(OSError, match="has gone"):
+        refold.rewrite(source, tmp_path / "out")
+
+
+def test_a_survey_that_is_interrupted_goes_on_where_it_was(source, tmp_path):
+    seen = []
+
+    def note(image):
+        seen.append(image.shape)
+        if len(seen) == 5:
+            raise KeyboardInterrupt
+
+    class Noted(refold.Transform):
+        step_name: ClassVar[str] = "noted"
+
+        def bind(self, schema):
+            yield refold.Keep(lambda episode: note(episode["image"]) or True)
+
+    steps = refold.Recipe(transforms=(Noted(), *recipe({"set_task": {"text": "wave"}}).transforms))
+    with pytest.raises(KeyboardInterrupt):
+        refold.rewrite(source, tmp_path / "out", steps, workers=1, to="lerobot", fps=5, images=True)
+    refold.rewrite(source, tmp_path / "out", steps, to="lerobot", fps=5, images=True)
+    assert len(seen) == 5 + 2 + 6  # The last task's survey, and the writing.

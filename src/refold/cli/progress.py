@@ -16,12 +16,12 @@ class _Pace:
     """The rate of this run alone, so that resumed work does not flatter it."""
 
     def __init__(self) -> None:
-        self._start: tuple[float, int] | None = None
+        self._starts: dict[str, tuple[float, int]] = {}
 
-    def describe(self, done: int, total: int) -> str:
+    def describe(self, done: int, total: int, phase: str) -> str:
         now = time.monotonic()
-        began, done_before = self._start = self._start or (now, done)
-        text = f"{done:,}/{total:,} episodes"
+        began, done_before = self._starts.setdefault(phase, (now, done))
+        text = f"{phase} {done:,}/{total:,} episodes".lstrip()
         if done == done_before or now == began:
             return text
         rate = (done - done_before) / (now - began)
@@ -29,15 +29,16 @@ class _Pace:
 
 
 @contextmanager
-def show_progress() -> Iterator[Callable[[int, int], None]]:
+def show_progress() -> Iterator[Callable[..., None]]:
+    """Yields what takes the episodes that are done, their total, and the name of any `phase` before the main one."""
     pace = _Pace()
     if not sys.stderr.isatty():
         last_line = time.monotonic()
 
-        def log(done: int, total: int) -> None:
+        def log(done: int, total: int, phase: str = "") -> None:
             nonlocal last_line
-            text = pace.describe(done, total)
-            if done == total or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            text = pace.describe(done, total, phase)
+            if (done == total and not phase) or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
                 say(text, sys.stderr)
 
@@ -50,4 +51,6 @@ def show_progress() -> Iterator[Callable[[int, int], None]]:
     columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"))
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total, description=pace.describe(done, total))
+        yield lambda done, total, phase="": bar.update(
+            task, completed=done, total=total, description=pace.describe(done, total, phase)
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 from refold.cli.printing import counted, duration_text, say, say_schema, say_table, size_text
@@ -21,7 +22,7 @@ def run_and_report(job: Job, engine: Engine, overwrite: bool, dry_run: bool = Fa
         return
     began = time.monotonic()
     with show_progress() as progress:
-        summary = run_job(job, engine, overwrite, progress, allow_loss)
+        summary = run_job(job, engine, overwrite, progress, allow_loss, partial(progress, phase="counting"))
     if summary.reused == len(job.dataset):
         say(f"{job.folder} is complete: an earlier run had done this work.")
     else:

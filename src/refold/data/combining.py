@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -106,6 +106,10 @@ class Combined(Reader):
                 run, position = self._find(span.split, index)
                 own = self._parts[run.part].reader.files_of(Span(run.split, position, position + 1), run.shard)
                 yield from ((self._prefixes[run.part] + name, None if at is None else index) for name, at in own)
+
+    def chart(self, files: Collection[str]) -> None:
+        for prefix, part in zip(self._prefixes, self._parts, strict=True):
+            part.reader.chart({name.removeprefix(prefix) for name in files if name.startswith(prefix)})
 
     def close(self) -> None:
         for part in self._parts:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
@@ -104,8 +104,8 @@ class Reader(ABC):
         """One for each core, and from a bucket more, so that some compute while the others wait."""
         return usable_cores() + (_WAITING_THREADS if self.is_remote else 0)
 
-    def chart(self) -> None:  # noqa: B027
-        """Find the episodes within huge files now, so that copies of this reader on other machines need not."""
+    def chart(self, files: Collection[str]) -> None:  # noqa: B027
+        """Find the episodes within these files now, so that copies of this reader on other machines need not."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of decoders and caches. It can still be read afterwards."""
@@ -214,11 +214,6 @@ class Dataset:
                     raise
                 return [(block, error)]
         return [result for half in block.halves() for result in self.attempt(half, use, skip_bad)]
-
-    def chart(self) -> None:
-        """Call this before other machines get copies."""
-        for source in self.reader.sources:
-            source.chart()
 
     def at_rate(self, fps: float) -> Dataset:
         """The same episodes, known to have been recorded at this frame rate."""

@@ -15,7 +15,7 @@ class Recent(Generic[T]):
     """It lives as long as the process. Two threads that miss the same key at once both make its value."""
 
     def __init__(self, most_bytes: int, size_of: Callable[[T], int]) -> None:
-        self._most_bytes, self._size_of = most_bytes, size_of
+        self.most_bytes, self._size_of = most_bytes, size_of
         self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._bytes = 0
         self._renew_lock()
@@ -36,7 +36,7 @@ class Recent(Generic[T]):
                 self._entries[key] = value, self._size_of(value)
                 self._bytes += self._entries[key][1]
             value = self._entries[key][0]
-            while self._bytes > self._most_bytes and len(self._entries) > 1:
+            while self._bytes > self.most_bytes and len(self._entries) > 1:
                 self._bytes -= self._entries.popitem(last=False)[1][1]
         return value
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from refold.data.dataset import Dataset
@@ -13,6 +14,7 @@ from refold.data.splits import Span
 
 # Large enough to make sensible output files, small enough that little is redone after a crash.
 TASK_BYTES = 128 << 20
+_UNCHARTED_TASKS = 16
 _SAMPLED_FILES = 64
 _SAMPLED_BYTES = 4096
 
@@ -40,6 +42,12 @@ def plan_tasks(dataset: Dataset) -> list[Task]:
             span = Span(split, start + count * part // parts, start + count * (part + 1) // parts)
             tasks.append(Task(len(tasks), span, shard.files, round(span.episodes * episode_bytes)))
     return tasks
+
+
+def chart_huge_files(dataset: Dataset, tasks: Sequence[Task]) -> None:
+    """For a cluster, where each worker would otherwise search such a file from its start."""
+    sharers = Counter(name for task in tasks for name in task.files)
+    dataset.reader.chart({name for name, count in sharers.items() if count > _UNCHARTED_TASKS})
 
 
 def source_fingerprint(dataset: Dataset) -> str:

@@ -1,12 +1,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import ClassVar, Protocol, TypeVar
 
-W = TypeVar("W")
+W = TypeVar("W", bound="Work")
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class Work(Protocol):
+    """What all tasks of one run share."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether they wait for a bucket."""
 
 
 class Worker:
@@ -32,7 +40,7 @@ class Engine(ABC):
         self.workers = workers
         """How many tasks may run at once, if the user has said."""
 
-    def brief(self, work: Any) -> None:  # noqa: B027
+    def brief(self, work: Work) -> None:  # noqa: B027
         """Get ready for this work, and raise now if that cannot be done."""
 
     @abstractmethod
@@ -48,3 +56,7 @@ class Engine(ABC):
 
         After a task's error the others are stopped, and then it is raised.
         """
+
+    def in_order(self, work: W, do: Callable[[W, T, Worker], R], tasks: Iterable[T]) -> Iterator[R]:
+        """The result of each task. An engine may work ahead of the caller, but only so far."""
+        return (do(work, task, Worker()) for task in tasks)

@@ -115,6 +115,10 @@ def _work_of(reference: Any) -> Any:
     return _briefed[reference]
 
 
+def stand_by(work: Any, task: None, worker: Worker) -> None:
+    """A task for which it is enough to have read the briefing."""
+
+
 def serve(briefing: Sequence[Any], do: Callable[[Any, Any, Worker], Any], task: Any) -> Reply:
     """Errors and warnings go back as values, so that the user sees them as the local engine shows them."""
     worker = Worker()

@@ -20,10 +20,10 @@ from ray._private.services import canonicalize_bootstrap_address
 
 from refold.data.errors import UsageError, warn
 from refold.data.workers import usable_cores
-from refold.engines.base import Engine, Worker
-from refold.engines.briefing import Reply, serve, write_briefing
+from refold.engines.base import Engine, Work, Worker
+from refold.engines.briefing import Reply, serve, stand_by, write_briefing
 
-W = TypeVar("W")
+W = TypeVar("W", bound=Work)
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -75,11 +75,12 @@ class Cluster(Engine):
             ) from None
         self._is_ours = True
 
-    def brief(self, work: Any) -> None:
+    def brief(self, work: Work) -> None:
         if work is not self._work:
             briefing = write_briefing(work)
             self._connect()
             self._work, self._briefing = work, ray.put(briefing)
+            list(self.in_order(work, stand_by, [None]))  # What one worker cannot do, none is likely to.
 
     def _capacity(self) -> int:
         """How many tasks to have under way. It bounds what this process holds, however many there are."""
@@ -177,5 +178,5 @@ def _stop(running: list[Any]) -> None:
     if running and ray.is_initialized():
         with suppress(ray.exceptions.RayError):
             for reference in running:
-                ray.cancel(reference)
+                ray.cancel(reference, force=True)  # An interrupt would leave its upload running.
             ray.wait(running, num_returns=len(running), timeout=_STOP_SECONDS, fetch_local=False)

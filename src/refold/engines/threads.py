@@ -8,9 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from refold.data.workers import keep_freed_memory, usable_cores
-from refold.engines.base import Engine, Worker
+from refold.engines.base import Engine, Work, Worker
 
-W = TypeVar("W")
+W = TypeVar("W", bound=Work)
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -29,7 +29,7 @@ class Threads(Engine):
         on_episodes: Callable[[int], None] = lambda count: None,
     ) -> None:
         # With a bucket, half of the threads compute while the others wait for it.
-        crew = _Crew(self.workers or usable_cores() * (2 if getattr(work, "is_remote", False) else 1), on_episodes)
+        crew = _Crew(self.workers or usable_cores() * (2 if work.is_remote else 1), on_episodes)
         crew.run(lambda task: on_result(task, do(work, task, crew)), tasks, self._tasks_at_once)
 
 

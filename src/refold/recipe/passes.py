@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,13 +16,10 @@ from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.errors import DataError, located
 from refold.data.splits import Span
-from refold.data.tasks import plan_tasks
+from refold.data.tasks import chart_huge_files, plan_tasks
 from refold.data.values import box, is_boxed, resolve
 from refold.engines.base import Engine, Worker
 from refold.engines.threads import Threads
-
-if TYPE_CHECKING:
-    from refold.engines.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -66,19 +63,18 @@ class Passes:
 
     def _on_threads(self, work: _Pass[T]) -> Iterator[list[_Piece]]:
         # Numbers take so little decoding that more threads pay only where they wait for storage.
-        threads = self.engine.workers or (self.dataset.reader.useful_threads if self.dataset.reader.is_remote else 1)
+        threads = self.engine.workers or (self.dataset.reader.useful_threads if work.is_remote else 1)
         blocks = (block for span in self.spans for block in self.dataset.blocks(span, work.as_rows))
         return map_ahead(work.start, blocks, threads if threads > 1 else 0)
 
     def _on_cluster(self, work: _Pass[T]) -> Iterator[list[_Piece]]:
-        cluster = cast("Cluster", self.engine)
-        self.dataset.chart()
         splits = {span.split for span in self.spans}
-        spans = (task.span for task in plan_tasks(self.dataset) if task.span.split in splits)
-        for packed, rest in cluster.in_order(work, _Pass.pack, spans):
+        tasks = [task for task in plan_tasks(self.dataset) if task.span.split in splits]
+        chart_huge_files(self.dataset, tasks)
+        for packed, rest in self.engine.in_order(work, _Pass.pack, (task.span for task in tasks)):
             yield from map(pickle.loads, packed)
             while rest:
-                ((packed, rest),) = cluster.in_order(work, _Pass.pack, [rest])
+                ((packed, rest),) = self.engine.in_order(work, _Pass.pack, [rest])
                 yield from map(pickle.loads, packed)
 
 
@@ -88,6 +84,10 @@ class _Pass(Generic[T]):
     read: Callable[[Episode], Iterator[T]]
     as_rows: bool
     skip_bad: bool
+
+    @property
+    def is_remote(self) -> bool:
+        return self.dataset.reader.is_remote
 
     def start(self, block: Span, source: Episode | None = None) -> list[_Piece]:
         """Only the start of each episode is read here, so that reading ahead takes little memory."""

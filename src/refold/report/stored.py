@@ -44,7 +44,7 @@ def look_at_videos(source: Episode, piece: Piece) -> None:
         if (video := getattr(column, "video", None)) and source.schema.fps:
             with suppress(DataError):  # Reading its frames reports that.
                 track, span = video.find()[0], video.span
-                held = len(track) if span.stop is None else round(span.episodes * source.schema.fps)
+                held = len(track) if span.stop is None else round((span.stop - span.start) * source.schema.fps)
                 if held > len(source):
                     message = f"The video has {held:,} frames for the episode's {len(source):,} rows."
                     piece.found("video-out-of-step", source.schema[key], message)

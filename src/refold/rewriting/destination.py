@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from refold.data.errors import MetadataError, UsageError, listing, warn
+from refold.data.errors import MetadataError, RefoldError, UsageError, listing, warn
 from refold.data.fingerprint import fingerprint
 from refold.data.storage import FileInfo, Location, Lock, final_name
 from refold.data.tasks import source_fingerprint
@@ -28,6 +28,7 @@ _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 class Destination:
     _lock: Lock
+    _is_committing = False
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -51,13 +52,19 @@ class Destination:
             self._lock = held.enter_context((self._folder / _LOCK_FILE).lock())
             self.check_lock()
             pruning.callback((self._work if existed else self._folder).prune)
-            finished = self._take_over(overwrite, prepare)
+            try:
+                finished = self._take_over(overwrite, prepare)
+            except RefoldError:
+                if self._lock.is_held() and not self._claim_file.exists():  # A refusal leaves no survey behind.
+                    self._tidy()
+                raise
             try:
                 yield finished
             except BaseException as error:
                 # A bucket that has failed would only be waited for again.
                 is_out_of_reach = isinstance(error, OSError) and self._folder.is_remote
-                if not finished and not is_out_of_reach and self._lock.is_held() and not self._markers.files():
+                may_remove = not finished and not self._is_committing and not is_out_of_reach
+                if may_remove and self._lock.is_held() and not self._markers.files():
                     self.abandon()
                 raise
 
@@ -71,6 +78,8 @@ class Destination:
         # The user's own code may have changed where no hash looks, so for that --overwrite starts afresh.
         if claim and claim["owner"] == self._owner and not finished and not (overwrite and self._job.own_code):
             prepare()
+            self.check_lock()
+            self._claim_file.write_json({**claim, "run": self._job.run})
             return None
         if record and not overwrite:
             objection = self._objection_to(record)
@@ -87,6 +96,9 @@ class Destination:
             self._refuse_added_files(record)
         prepare()
         self.check_lock()
+        if claim:  # Any workers that its run has left behind must stop writing before their files are removed.
+            with suppress(OSError):  # On a full disk, removing them is what makes room.
+                self._claim_file.write_json({**claim, "run": None})
         if record:
             self._clear(record.manifest, record.patterns)
         elif claim:
@@ -121,7 +133,9 @@ class Destination:
         return None if size == record.summary["bytes_after"] else "holds an output whose files have changed since"
 
     def _write_claim(self, owner: str | None, manifest: str, patterns: Sequence[str]) -> None:
-        self._claim_file.write_json({"owner": owner, "manifest": manifest, "patterns": list(patterns)})
+        self._claim_file.write_json(
+            {"owner": owner, "run": self._job.run, "manifest": manifest, "patterns": list(patterns)}
+        )
 
     def _data_files(self) -> dict[str, int]:
         return _data_among(self._folder.files(deep=True))
@@ -137,6 +151,10 @@ class Destination:
         self._remove([name for name in ours if name.endswith(".json")])
         self._remove([name for name in ours if not name.endswith(".json")])
         self._remove([name for name in self._folder.files() if _is_record(name)])
+        tops = [pattern.partition("/")[0] for pattern in patterns if "/" in pattern]
+        for name in self._folder.folders():  # A write that failed has left only its folder.
+            if _matches(name, tops):
+                (self._folder / name).prune()
 
     def _remove(self, names: Sequence[str]) -> None:
         self._folder.remove_all(names)
@@ -162,6 +180,7 @@ class Destination:
             message = f"{listing(changed, 4)} changed after it was written. Run the same command again to mend that"
             raise OSError(errno.EIO, message, str(self._folder))
         self.check_lock()
+        self._is_committing = True
         patterns, manifest = self._job.patterns, finished.manifest
         ours = {name: size for name, size in _data_among(files).items() if _matches(name, patterns)}
         self._remove([name for name in ours if name not in wanted])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from refold._version import __version__
@@ -15,7 +17,7 @@ from refold.data.schema import Schema
 from refold.data.storage import Location
 from refold.data.tasks import Task, plan_tasks
 from refold.formats.base import FORMATS, Format, Output, Writer
-from refold.formats.provenance import TRACE_FILE
+from refold.formats.provenance import CLAIM_FILE, TRACE_FILE
 from refold.recipe.plan import Plan
 from refold.transforms.ops import Move
 
@@ -36,6 +38,8 @@ class Job:
     options: Mapping[str, Any] = field(default_factory=dict)
     skip_bad: bool = False
     left_for_loader: tuple[str, ...] = ()
+    run: str | None = field(default_factory=partial(secrets.token_hex, 8))
+    """It writes only while the destination's claim names this run. None for a trial, which claims nothing."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what it has worked out. The plan goes as its steps' data, and the dataset as where it lies."""
@@ -67,7 +71,20 @@ class Job:
         whole = Dataset(reader).spans == self.dataset.spans and len(reader.sources) == 1
         is_copy = whole and all(step.section == "fields" for step in self.plan.steps)
         computed = {key for key, lineage in self.plan.lineage.items() if lineage.computed_by}
-        return writer_class(Output(self.dataset, self.schema, self.folder, self.tasks, self.options, is_copy, computed))
+        folder = self.folder.guarded(self.check_claim) if self.run else self.folder
+        return writer_class(Output(self.dataset, self.schema, folder, self.tasks, self.options, is_copy, computed))
+
+    def check_claim(self) -> None:
+        """Keeps a process that was stalled or cut off from writing into the output of the run that took over."""
+        try:
+            run = json.loads((self.folder / CLAIM_FILE).read()).get("run")
+        except FileNotFoundError:
+            raise UsageError(
+                f"this run's claim is not in {self.folder}. If another refold has taken over, leave it to that. "
+                "On a cluster, choose a bucket, or a folder that all nodes share."
+            ) from None
+        if run != self.run:
+            raise UsageError(f"another refold is writing to {self.folder}. Wait for it, or stop it.")
 
     @cached_property
     def conflicts(self) -> dict[str, str]:

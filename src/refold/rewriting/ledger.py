@@ -22,30 +22,33 @@ class Ledger:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._markers = job.folder / MARKERS_FOLDER
-        self._survey_file = job.folder / WORK_FOLDER / "survey.jsonl"
+        self._saved_surveys = job.folder / WORK_FOLDER / "surveys"
+        self._can_recall = bool(job.dataset.reader.files)  # Data in memory has no files that could show a change.
         self.surveys = Spool(len(job.tasks), lambda data: Survey(**data))
         self.outcomes = Spool(len(job.tasks), lambda data: Outcome(**data))
         self._arrangements: Spool[Any] = Spool(len(job.tasks), lambda data: data)
 
     def recall_surveys(self) -> None:
         """Those of an earlier run that still hold."""
-        if self._survey_file.exists():
-            with self._survey_file.open() as lines, suppress(ValueError, TypeError):
-                for task, (stamp, survey) in zip(self._job.tasks, map(json.loads, lines), strict=False):
-                    if stamp == self._survey_stamp(task):
-                        self.note_survey(task, Survey(**survey))
+        saved = self._saved_surveys.files()
+        list(self._saved_surveys.each(self._recall_survey, (t for t in self._job.tasks if _file_of(t) in saved)))
+
+    def _recall_survey(self, task: Task) -> None:
+        with suppress(MetadataError, KeyError, TypeError):
+            data = (self._saved_surveys / _file_of(task)).read_json()
+            if data["stamp"] == self._survey_stamp(task) and self._can_recall:
+                self.surveys.put(task.number, vars(Survey(**data["survey"])))
 
     def note_survey(self, task: Task, survey: Survey) -> None:
+        saved = {"stamp": self._survey_stamp(task), "survey": vars(survey)}
+        (self._saved_surveys / _file_of(task)).write(json.dumps(saved).encode())
         self.surveys.put(task.number, vars(survey))
 
     def _survey_stamp(self, task: Task) -> str:
         return fingerprint([self._job.stamp(task), self._job.skip_bad])
 
     def arrange(self) -> None:
-        """Keep the surveys, and let the writer number their episodes. A task whose numbers changed is redone."""
-        with self._survey_file.create() as file:
-            for task, survey in zip(self._job.tasks, self.surveys, strict=True):
-                file.write(json.dumps([self._survey_stamp(task), vars(survey)]).encode() + b"\n")
+        """Let the writer number the surveyed episodes. A task whose numbers have changed is redone."""
         for number, arrangement in enumerate(self._job.writer.arrange(self.surveys.view(lambda survey: survey.kept))):
             self._arrangements.put(number, arrangement)
 
@@ -61,16 +64,15 @@ class Ledger:
         """What the tasks of an earlier run left, where it still holds. Any other marker is withdrawn."""
         if markers := self._markers.files():
             files = self._job.folder.files(deep=True)
-            marked = (task for task in self._job.tasks if f"{task.number}.json" in markers)
+            marked = (task for task in self._job.tasks if _file_of(task) in markers)
             list(self._markers.each(lambda task: self._recall_outcome(task, files), marked))
 
     def _recall_outcome(self, task: Task, files: Mapping[str, FileInfo]) -> None:
-        marker = self._markers / f"{task.number}.json"
+        marker = self._markers / _file_of(task)
         with suppress(MetadataError, KeyError, TypeError):
             data = marker.read_json()
             outcome = Outcome(**data["outcome"])
-            # Data in memory has no files that could show a change.
-            may_count = (self._job.skip_bad or not outcome.skipped) and self._job.dataset.reader.files
+            may_count = (self._job.skip_bad or not outcome.skipped) and self._can_recall
             if may_count and data["stamp"] == self._stamp(self._order(task)) and not outcome.changed_among(files):
                 self.outcomes.put(task.number, data["outcome"])
                 return
@@ -81,5 +83,9 @@ class Ledger:
 
     def mark(self, order: Order, outcome: Outcome) -> None:
         marker = {"stamp": self._stamp(order), "outcome": vars(outcome)}
-        (self._markers / f"{order.task.number}.json").write(json.dumps(marker).encode())
+        (self._markers / _file_of(order.task)).write(json.dumps(marker).encode())
         self.outcomes.put(order.task.number, vars(outcome))
+
+
+def _file_of(task: Task) -> str:
+    return f"{task.number}.json"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refold.data.combining import merge
 from refold.data.dataset import Dataset, Progress
 from refold.data.errors import DataError, UsageError, warn
 from refold.data.storage import Location, PathLike
+from refold.data.tasks import chart_huge_files
 from refold.engines import open_engine
 from refold.engines.base import Engine, Worker
 from refold.engines.threads import Threads
@@ -24,7 +25,7 @@ from refold.rewriting.planning import plan_job
 from refold.rewriting.spool import Spool
 from refold.rewriting.summary import Summary, describe_changes
 from refold.rewriting.survey import remarks
-from refold.rewriting.task import Order, Outcome, survey_task, write_claimed_task, write_task
+from refold.rewriting.task import Order, Outcome, survey_task, write_task
 from refold.rewriting.traces import save_traces
 
 
@@ -75,41 +76,56 @@ def rewrite(
         return run_job(job, running, overwrite, progress, allow_loss)
 
 
-def run_job(job: Job, engine: Engine, overwrite: bool, progress: Progress | None, allow_loss: bool = False) -> Summary:
+def run_job(
+    job: Job,
+    engine: Engine,
+    overwrite: bool,
+    progress: Progress | None,
+    allow_loss: bool = False,
+    survey_progress: Progress | None = None,
+) -> Summary:
     if engine.is_distributed:
-        job.dataset.chart()
-    engine.brief(job)
+        chart_huge_files(job.dataset, job.tasks)
+    engine.brief(job)  # Before an earlier output is removed, since it may fail.
     destination, ledger = Destination(job), Ledger(job)
-    with destination.claim(overwrite, lambda: _survey(job, engine, ledger, allow_loss)) as finished:
+    with destination.claim(overwrite, lambda: _survey(job, engine, ledger, allow_loss, survey_progress)) as finished:
         if finished:
             return _summary(job, finished, reused=len(job.dataset))
         if job.writer.SURVEYS:
             ledger.arrange()
         ledger.recall_outcomes()
-        reused = sum(task.span.episodes for task in job.tasks if ledger.outcomes.has(task.number))
-        done = 0
-
-        def on_episodes(count: int) -> None:
-            nonlocal done
-            done += count
-            if progress:
-                progress(done, len(job.dataset))
+        reused = _episodes_in(job, ledger.outcomes)
 
         def on_outcome(order: Order, outcome: Outcome) -> None:
             destination.check_lock()
             ledger.mark(order, outcome)
 
-        on_episodes(reused)
-        write = write_claimed_task if engine.is_distributed else write_task
-        engine.run(job, write, ledger.open_orders(), on_outcome, on_episodes)
+        engine.run(job, write_task, ledger.open_orders(), on_outcome, _counter(job, reused, progress))
         record = _finish(job, destination, ledger.outcomes, None if engine.is_distributed else engine.workers)
     return _summary(job, record, reused)
 
 
-def _survey(job: Job, engine: Engine, ledger: Ledger, allow_loss: bool) -> None:
+def _episodes_in(job: Job, reports: Spool[Any]) -> int:
+    return sum(task.span.episodes for task in job.tasks if reports.has(task.number))
+
+
+def _counter(job: Job, done: int, progress: Progress | None) -> Callable[[int], None]:
+    def count(episodes: int) -> None:
+        nonlocal done
+        done += episodes
+        if progress:
+            progress(done, len(job.dataset))
+
+    count(0)
+    return count
+
+
+def _survey(job: Job, engine: Engine, ledger: Ledger, allow_loss: bool, progress: Progress | None) -> None:
     if job.writer.SURVEYS:
         ledger.recall_surveys()
-        engine.run(job, survey_task, (t for t in job.tasks if not ledger.surveys.has(t.number)), ledger.note_survey)
+        unseen = (task for task in job.tasks if not ledger.surveys.has(task.number))
+        count = _counter(job, _episodes_in(job, ledger.surveys), progress)
+        engine.run(job, survey_task, unseen, ledger.note_survey, count)
         job.admit_losses(list(remarks(job.tasks, ledger.surveys, "losses")), allow_loss)
         for note in remarks(job.tasks, ledger.surveys, "notes"):
             warn(note)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import socket
+import errno
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError
+from refold.data.errors import DataError
 from refold.data.splits import Span
-from refold.data.storage import FileInfo
+from refold.data.storage import FileInfo, Location
 from refold.data.tasks import Task
 from refold.engines.base import Worker
 from refold.formats.base import Written
-from refold.formats.provenance import CLAIM_FILE
 from refold.rewriting.job import Job
 from refold.rewriting.survey import Survey
 from refold.rewriting.traces import record_trace
@@ -61,8 +60,9 @@ def survey_task(job: Job, task: Task, worker: Worker) -> Survey:
     def look(block: Span, episode: Episode) -> None:
         survey.add(block.start, len(episode), job.writer.look(episode, job.skip_bad))
 
-    for _, skipped in _visit(job, job.dataset.blocks(task.span, as_rows=False), look, job.skip_bad):
+    for block, skipped in _visit(job, job.dataset.blocks(task.span, as_rows=False), look, job.skip_bad):
         survey.skipped += skipped
+        worker.count_episodes(block.episodes)
         worker.check()
     return survey
 
@@ -77,6 +77,8 @@ def write_task(job: Job, order: Order, worker: Worker) -> Outcome:
         outcome.kept += len(episode) if episode.is_rows else 1
         outcome.frames += len(episode)
 
+    if job.run:
+        job.check_claim()  # Sooner than the first file would.
     span = order.task.span
     blocks: Iterable[Span] = job.dataset.blocks(span, job.takes_rows)
     if order.kept is not None:
@@ -88,19 +90,14 @@ def write_task(job: Job, order: Order, worker: Worker) -> Outcome:
             worker.count_episodes(block.episodes)
             worker.check()
         names, outcome.facts = sink.close()
-    infos = job.folder.each(lambda name: (job.folder / name).info(), names)
-    outcome.files = {name: info.size for name, info in zip(names, infos, strict=True) if info}
+    outcome.files = dict(zip(names, job.folder.each(lambda name: _size(job.folder / name), names), strict=True))
     return outcome
 
 
-def write_claimed_task(job: Job, order: Order, worker: Worker) -> Outcome:
-    """On another machine, a folder of the same name may be another folder."""
-    if not (job.folder / CLAIM_FILE).exists():
-        raise UsageError(
-            f"the node {socket.gethostname()} does not see the destination {job.folder}. "
-            "Choose a bucket, or a folder that all nodes share."
-        )
-    return write_task(job, order, worker)
+def _size(file: Location) -> int:
+    if (info := file.info()) is None:
+        raise OSError(errno.ENOENT, "it has gone since it was written. Run the same command again", str(file))
+    return info.size
 
 
 def _visit(

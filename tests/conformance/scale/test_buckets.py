@@ -31,7 +31,7 @@ def test_from_bucket_to_bucket_gives_the_bytes_of_a_local_run(cli, s3, local, so
 def test_real_datasets_copy_alike(cli, s3, samples, dest, tmp_path, name):
     url = s3.upload(samples / "data" / name, f"s3://data/samples/{name}")
     local, remote = cli("run", samples / "data" / name, tmp_path / "out"), cli("run", url, dest)
-    assert local.status == remote.status, remote.err
+    assert local.status == remote.status == 0, remote.err
     assert s3.contents(dest) == contents(tmp_path / "out")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import logging
 import os
 import re
 import threading
@@ -17,6 +18,8 @@ from refold.data.errors import UsageError, require
 from refold.data.storage.access import access_environment, plain_url, without_secrets
 
 _FIRST_ANSWER_SECONDS = 8
+_LAST_ANSWER_SECONDS = 600
+_SHORT_REQUESTS = ("info", "cat_file", "rm_file")
 _CONNECTIONS = 128
 _UPLOAD_PART_BYTES = 16 << 20
 
@@ -64,7 +67,10 @@ def _bucket_client(scheme: str, anonymous: bool, process: int, environment: tupl
     service = _SERVICES[scheme]
     require(service.module, service.extra)
     client = fsspec.filesystem(scheme, skip_instance_cache=True, use_listings_cache=False, **service.options(anonymous))
-    client.retries = 3  # s3fs repeats all of botocore's attempts so many times, if a reply breaks off.
+    if scheme == "s3":
+        client.retries = 3  # So many times it repeats all of botocore's attempts, if a reply breaks off.
+    # gcsfs would print a traceback beside our message.
+    logging.getLogger(service.module).addHandler(logging.NullHandler())
     return client
 
 
@@ -126,6 +132,8 @@ class Client:
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         if self._process != os.getpid():  # A forked child has none of the client's threads.
             self._connect()
+        if method in _SHORT_REQUESTS and not self.has_folders:  # Retries within retries could otherwise take hours.
+            options.setdefault("timeout", _LAST_ANSWER_SECONDS)
         with self._turn:
             return getattr(self._fs, method)(*arguments, **options)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import fcntl
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,16 +17,17 @@ from refold.data.storage.location import FileInfo, Location, Lock, Ranges, unfin
 @dataclass(frozen=True)
 class OnDisk(Location):
     path: Path
+    _check: Callable[[], None] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return str(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process has another working folder.
-        return OnDisk, (self.path.absolute(),)
+        return OnDisk, (self.path.absolute(), self._check)
 
     def _child(self, name: str) -> Location:
-        return OnDisk(self.path / name)
+        return OnDisk(self.path / name, self._check)
 
     @property
     def name(self) -> str:
@@ -38,6 +39,9 @@ class OnDisk(Location):
 
     def resolve(self) -> Location:
         return OnDisk(self.path.resolve())
+
+    def guarded(self, check: Callable[[], None]) -> Location:
+        return OnDisk(self.path, check)
 
     def below(self, folder: Location) -> str | None:
         if isinstance(folder, OnDisk) and self.path.is_relative_to(folder.path):
@@ -107,6 +111,8 @@ class OnDisk(Location):
         try:
             with unfinished.open("wb") as file:
                 yield file
+            if self._check:
+                self._check()
             unfinished.replace(self.path)
         except BaseException:
             with suppress(OSError):

@@ -16,12 +16,13 @@ from refold.data.ahead import map_ahead
 from refold.data.recent import Recent
 from refold.data.storage.clients import Client
 from refold.data.storage.location import FileInfo
-from refold.data.workers import usable_cores
 
 REQUESTS_AT_ONCE = 16
 
 _BLOCK_BYTES = 1 << 20
 _BLOCKS_AHEAD = 2
+_BLOCKS_FOR_ALL = 16
+_BLOCKS_A_THREAD = 4
 _LARGE_BYTES = 2 << 20
 _PART_BYTES = 8 << 20
 _PARTS_AT_ONCE = 4
@@ -56,7 +57,7 @@ def _background(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(REQUESTS_AT_ONCE, thread_name_prefix="refold-ahead")
 
 
-_BLOCKS = Recent[_Block](max(64, 16 * usable_cores()) * _BLOCK_BYTES, lambda block: block.size + 1024)
+_BLOCKS = Recent[_Block](0, lambda block: block.size + 1024)
 
 
 class Fetcher:
@@ -87,6 +88,7 @@ class Fetcher:
             return self.fetch(start, stop)
         first, after = start // _BLOCK_BYTES, -(-stop // _BLOCK_BYTES)
         horizon = min(after + _BLOCKS_AHEAD * is_running, -(-self.info.size // _BLOCK_BYTES))
+        _BLOCKS.most_bytes = (_BLOCKS_FOR_ALL + _BLOCKS_A_THREAD * threading.active_count()) * _BLOCK_BYTES
         blocks = [_BLOCKS.get((self._key, n), partial(_Block, self, n)) for n in range(first, horizon)]
         for block in blocks[1:]:
             block.fetch_soon()

@@ -100,6 +100,10 @@ class Location(ABC):
         return self
 
     @abstractmethod
+    def guarded(self, check: Callable[[], None]) -> Location:
+        """The same place. Any file that is written here or below appears only if `check` has just passed."""
+
+    @abstractmethod
     def below(self, folder: Location) -> str | None:
         """The path from `folder` down to here, as both are spelt. None if it does not lie there."""
 

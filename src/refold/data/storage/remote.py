@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, BinaryIO, ClassVar, NamedTuple, TypeVar, cast
 
@@ -57,6 +57,7 @@ class Remote(Location):
     _client: Client
     _path: str
     _memory: _Memory | None = None
+    _check: Callable[[], None] | None = None
 
     @classmethod
     def at(cls, url: str, anonymous: bool) -> Remote:
@@ -76,7 +77,7 @@ class Remote(Location):
         return hash(str(self))
 
     def _at(self, path: str) -> Remote:
-        return Remote(self._client, path, self._memory)
+        return Remote(self._client, path, self._memory, self._check)
 
     def _child(self, name: str) -> Remote:
         parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -92,7 +93,10 @@ class Remote(Location):
         return self._at(self._path.rpartition("/")[0] or ("" if self._client.has_folders else self._path))
 
     def as_source(self) -> Remote:
-        return Remote(self._client, self._path, self._memory or _Memory())
+        return replace(self, _memory=self._memory or _Memory())
+
+    def guarded(self, check: Callable[[], None]) -> Remote:
+        return replace(self, _check=check)
 
     def below(self, folder: Location) -> str | None:
         if not isinstance(folder, Remote) or self._at(folder._path) != folder:
@@ -182,17 +186,21 @@ class Remote(Location):
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
         # fsspec's own files would publish the part that was written when an error closes them.
-        with tempfile.NamedTemporaryFile(prefix="refold-") as scratch:
-            with open(scratch.name, "wb") as file:  # noqa: PTH123
+        with tempfile.TemporaryFile(prefix="refold-") as scratch:  # Nameless, so that a killed process leaves none.
+            with open(scratch.fileno(), "wb", closefd=False) as file:
                 yield file
-            self._make_parent()
-            self._client.call("put_file", self._path, scratch.name, self._path, **self._client.upload_options)
+            scratch.seek(0)
+            self._prepare_upload()
+            local = f"/dev/fd/{scratch.fileno()}"
+            self._client.call("put_file", self._path, local, self._path, **self._client.upload_options)
 
     def write(self, data: bytes) -> None:
-        self._make_parent()
+        self._prepare_upload()
         self._client.call("pipe_file", self._path, self._path, data)
 
-    def _make_parent(self) -> None:
+    def _prepare_upload(self) -> None:
+        if self._check:
+            self._check()
         if self._client.has_folders:
             cast(Remote, self.parent)._call("makedirs", exist_ok=True)
 

@@ -38,6 +38,7 @@ class EpisodeEntry:
     length: int
     line: Json
     """As the metadata has it, without statistics."""
+    stats_file: str
     data: str = ""
     videos: dict[str, VideoSpan] = field(default_factory=dict)
 
@@ -110,24 +111,22 @@ def read_episodes(folder: Location, files: Mapping[str, FileInfo], v3: bool) -> 
                 number = int(line["episode_index"])
                 if number in entries and entries[number].line != line:
                     raise MetadataError(f"it describes episode {number} twice, differently. Remove the wrong entry.")
-                entries[number] = EpisodeEntry(number, int(line["length"]), line)
+                entries[number] = EpisodeEntry(number, int(line["length"]), line, name if v3 else layout.STATS_LINES)
     return [entries[number] for number in sorted(entries)]
 
 
-def read_camera_stats(
-    folder: Location, files: Mapping[str, FileInfo], cameras: Sequence[str]
-) -> dict[tuple[int, str], Json]:
+def read_camera_stats(file: Location, cameras: Sequence[str]) -> dict[tuple[int, str], Json]:
     """By episode number and camera. They are a convenience, so whatever cannot be read is worked out anew."""
     names = ("min", "max", "mean", "std")
     found = {}
     try:
-        columns = {"episode_index", *(f"stats/{key}/{name}" for key in cameras for name in names)}
-        for rows in folder.each(lambda name: _table_rows(folder / name, columns.__contains__), _episode_tables(files)):
-            for row in rows:
+        if file.name.endswith(".parquet"):
+            columns = {"episode_index", *(f"stats/{key}/{name}" for key in cameras for name in names)}
+            for row in _table_rows(file, columns.__contains__):
                 for key in cameras:
                     found[row["episode_index"], key] = {name: row.get(f"stats/{key}/{name}") for name in names}
-        if not found and layout.STATS_LINES in files:
-            for line in _lines(folder / layout.STATS_LINES):
+        else:
+            for line in _lines(file):
                 found.update(((line["episode_index"], key), line["stats"].get(key)) for key in cameras)
     except (MetadataError, KeyError, AttributeError, TypeError):
         return {}

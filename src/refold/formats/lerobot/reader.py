@@ -20,7 +20,7 @@ from refold.data.kinds import attach_cameras, attach_rows
 from refold.data.recent import Recent
 from refold.data.schema import Schema
 from refold.data.splits import Span
-from refold.data.storage import Location
+from refold.data.storage import FileInfo, Location
 from refold.data.values import Array, box, dense
 from refold.formats.lerobot import bookkeeping, features, layout, locating, metadata
 from refold.formats.lerobot.arrow import element_of, parquet
@@ -32,6 +32,7 @@ from refold.media.video.decoding import Decoders
 from refold.media.video.track import RESTORE, Track, read_track
 
 _CACHED_TRACK_BYTES = 32 << 20
+_TABLES_OF_STATISTICS = 64
 _FILES_TO_PROBE = 8
 _FILES_TO_COUNT = 256
 _LARGE_BYTES = 8 << 10
@@ -43,17 +44,21 @@ class LeRobotReader(Reader):
     _tracks = Recent[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
     _decoders = Decoders()
 
-    def __init__(self, location: Location) -> None:
+    def __init__(
+        self, location: Location, known: tuple[Mapping[str, FileInfo], list[EpisodeEntry]] | None = None
+    ) -> None:
+        """`known` is what another reader found, which from a bucket may have taken thousands of requests."""
         self.location = self.folder = folder = location
         self.name = location.resolve().name
         self._info = info = metadata.read_info(folder)
         self._is_v3 = metadata.is_v3(info)
         # Hidden folders hold Git's copy of every file, or the Hub client's.
-        self.files = folder.files(deep=True, hidden=False, links=True)
+        self.files = known[0] if known else folder.files(deep=True, hidden=False, links=True)
         self._tasks = metadata.read_tasks(folder, self.files, self._is_v3)
         self._rows = Rows(folder)
+        self._camera_stats = functools.lru_cache(_TABLES_OF_STATISTICS)(self._read_camera_stats)
         self._checked: set[tuple[str, int]] = set()
-        entries = metadata.read_episodes(folder, self.files, self._is_v3)
+        self._entries = entries = known[1] if known else metadata.read_episodes(folder, self.files, self._is_v3)
         modality = (folder / layout.MODALITY_FILE).read_json() if layout.MODALITY_FILE in self.files else {}
         with reading(folder / layout.INFO_FILE):
             locating.locate_rows(info, entries, self.files, self._rows)
@@ -66,7 +71,9 @@ class LeRobotReader(Reader):
                 key: features.depth_codes(info["features"][key]) if schema[key].dtype == "uint16" else None
                 for key in (entries[0].videos if entries else ())
             }
-            for fault, cause in bookkeeping.faults_of_tables(folder, self.files, entries) if self._is_v3 else ():
+            for fault, cause in (
+                bookkeeping.faults_of_tables(folder, self.files, entries) if self._is_v3 and not known else ()
+            ):
                 warn(f"in {self.name}, {fault}. A copy by `refold run` mends that.", cause=cause)
         with reading(folder / layout.MODALITY_FILE):
             self.schema = attach_rows(attach_cameras(features.as_annotations(schema, modality, self._tasks)))
@@ -78,7 +85,8 @@ class LeRobotReader(Reader):
         self.native = {"lerobot": {"info": about, "tasks": list(self._tasks.values()), "modality": modality}}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LeRobotReader, (self.location,), {"name": self.name}
+        known = (self.files, self._entries) if self.is_remote else None
+        return LeRobotReader, (self.location, known), {"name": self.name}
 
     @property
     def written_as(self) -> str:
@@ -190,9 +198,8 @@ class LeRobotReader(Reader):
     def _holders(self) -> dict[int, str]:
         return {number: name for name in locating.data_files(self.files) for number in self._rows.file(name).episodes}
 
-    @functools.cached_property
-    def _camera_stats(self) -> dict[tuple[int, str], Json]:
-        return metadata.read_camera_stats(self.folder, self.files, list(self._codes))
+    def _read_camera_stats(self, table: str) -> dict[tuple[int, str], Json]:
+        return metadata.read_camera_stats(self.folder / table, list(self._codes))
 
     def episode(self, split: str, index: int) -> Episode:
         episode = self._open(split, index)
@@ -253,7 +260,7 @@ class LeRobotReader(Reader):
             {**place, "file": self.folder / span.file, "field": field.key},
             self._track,
             read_timestamps,
-            lambda: self._camera_stats.get((entry.number, field.key)),
+            lambda: self._camera_stats(entry.stats_file).get((entry.number, field.key)),
             self._decoders,
             self._codes[field.key],
         )

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
-from typing import IO
+import threading
+import weakref
+from collections.abc import Callable
+from typing import IO, Any
 
 from refold.data.errors import DataError, MetadataError, require
 from refold.data.recent import Recent
 from refold.data.storage import Location
 from refold.formats.rlds.tfrecord import RESTORE, check_record_size
 
-_COPIES = Recent[IO[bytes]](8 << 30, lambda copy: copy.tell())
+_COPIES = Recent[IO[bytes]](1 << 30, lambda copy: os.fstat(copy.fileno()).st_size)
 
 
 class ArrayRecordShard:
     def __init__(self, file: Location, size: int, count: int) -> None:
         self._file = file
         self._count = count
+        self._copy: Callable[[], IO[bytes] | None] = lambda: None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayRecordShard, (self._file, 0, self._count)
 
     def read(self, index: int) -> memoryview:
         library = require("array_record.python.array_record_module", "array-record")
         copy = _COPIES.get(self, self._download) if self._file.is_remote else None
-        path = copy.name if copy else str(self._file)
+        path = f"/dev/fd/{copy.fileno()}" if copy else str(self._file)
         try:
             reader = library.ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0")
             try:
@@ -44,11 +53,14 @@ class ArrayRecordShard:
 
     def _download(self) -> IO[bytes]:
         """The library reads only what has a path. The copy goes when nothing refers to it any more."""
-        copy = tempfile.NamedTemporaryFile(prefix="refold-")  # noqa: SIM115
-        with self._file.open() as stream:
-            shutil.copyfileobj(stream, copy, 32 << 20)
-        copy.flush()
-        return copy
+        with self._lock:
+            if (copy := self._copy()) is None:
+                copy = tempfile.TemporaryFile(prefix="refold-")  # noqa: SIM115
+                with self._file.open() as stream:
+                    shutil.copyfileobj(stream, copy, 32 << 20)
+                copy.flush()
+                self._copy = weakref.ref(copy)
+            return copy
 
     def chart(self) -> None:
         """The file has an index of its own."""

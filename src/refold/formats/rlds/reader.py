@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate, islice
@@ -38,7 +38,6 @@ _CONTAINERS: Mapping[str, type[TFRecordShard | ArrayRecordShard]] = {
 }
 _EPISODES_TO_SNIFF = 4
 _REMEMBERED_PATHS = 4096
-CHARTED_BYTES = 2 << 30
 
 
 class RldsReader(Reader):
@@ -83,12 +82,10 @@ class RldsReader(Reader):
     def __reduce__(self) -> tuple[Any, ...]:
         return RldsReader, (self.folder,), {"name": self.name, "location": self.location, "_opened": self._charted}
 
-    def chart(self) -> None:
-        for shards in self.shards.values():
-            for count, (name,) in shards:
-                if count and name in self.files and self.files[name].size > CHARTED_BYTES:
-                    self._charted[name] = self._open(name, count)
-                    self._charted[name].chart()
+    def chart(self, files: Collection[str]) -> None:
+        counts = {name: count for shards in self.shards.values() for count, (name,) in shards if name in self.files}
+        self._charted |= {name: self._open(name, counts[name]) for name in files if name in counts}
+        list(self.folder.each(lambda shard: shard.chart(), self._charted.values()))
 
     def _open(self, name: str, count: int) -> TFRecordShard | ArrayRecordShard:
         if name not in self._opened:
