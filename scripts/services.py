@@ -56,14 +56,16 @@ def kill(process):
 class S3Server:
     """SeaweedFS with the buckets `data` and `public`. Anyone may read the second."""
 
-    URL = "http://127.0.0.1:8333"
-
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="s3-"))
-        self.environment = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": self.URL}
+        # It names sockets in /tmp after its ports, so servers must differ in them even across namespaces.
+        first = 2000 + 4 * secrets.randbelow(1500)
+        self._ports = {f"{part}.port": first + n for n, part in enumerate(("s3", "master", "volume", "filer"))}
+        self.url = f"http://127.0.0.1:{first}"
+        self.environment = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": self.url}
         once = {"retries": {"total_max_attempts": 1}}
         self.client = s3fs.S3FileSystem(
-            key=KEY, secret=SECRET, endpoint_url=self.URL, use_listings_cache=False, config_kwargs=once
+            key=KEY, secret=SECRET, endpoint_url=self.url, use_listings_cache=False, config_kwargs=once
         )
         identities = [
             {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]},
@@ -78,11 +80,15 @@ class S3Server:
     def __exit__(self, *_):
         kill(self._process)
         shutil.rmtree(self.folder)
+        for port in self._ports.values():
+            for name in (f"seaweedfs-*-{port}.sock", f"seaweedfs-*-grpc-{port + 10000}.sock"):
+                for file in Path("/tmp").glob(name):
+                    file.unlink()
 
     def start(self):
         flags = {"dir": self.folder, "ip": "127.0.0.1", "s3.config": self.folder / "s3.json", "s3.port.iceberg": 0}
         flags |= {"volume.max": 100, "master.volumeSizeLimitMB": 1024, "volume.preStopSeconds": 0}
-        flags |= {"master.peers": "none", "master.electionTimeout": "1s"}
+        flags |= {"master.peers": "none", "master.electionTimeout": "1s", **self._ports}
         command = [seaweedfs(), "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
         self._process = start(command, self.folder / "log", cwd=self.folder, env={"PATH": os.environ["PATH"]})
         wait_for(self._is_ready, f"SeaweedFS, which logs to {self.folder / 'log'}")

@@ -214,10 +214,10 @@ def test_a_bad_episode_is_named_or_skipped_as_locally(s3, command, ray, local, d
 
 
 @pytest.mark.parametrize(
-    "address", ["127.0.0.1:{port}", "ray://127.0.0.1:{port}", "127.0.0.1:8333", "http://127.0.0.1:8265", "nowhere"]
+    "address", ["127.0.0.1:{port}", "ray://127.0.0.1:{port}", "{s3}", "http://127.0.0.1:8265", "nowhere"]
 )
 def test_an_unreachable_cluster_is_named_within_seconds(s3, command, sources, dest, address):
-    began, address = time.monotonic(), address.format(port=free_port())
+    began, address = time.monotonic(), address.format(port=free_port(), s3=s3.url.removeprefix("http://"))
     output = command("run", f"{sources}/rlds", dest, "--engine", "ray", "--address", address).finish(2)
     assert time.monotonic() - began < 25
     assert f"the Ray cluster {address!r} cannot be reached" in output and not s3.contents(dest)
