@@ -18,7 +18,7 @@ import s3fs
 from scripts.environments import seaweedfs
 
 RAY = Path(sys.executable).with_name("ray")
-KEY, SECRET = "refold-test-key", "refold-test-secret-0123456789"
+KEY, READER, SECRET = "refold-test-key", "refold-read-only-key", "refold-test-secret-0123456789"
 
 
 def require_loopback_only():
@@ -63,12 +63,17 @@ class S3Server:
         self._ports = {f"{part}.port": first + n for n, part in enumerate(("s3", "master", "volume", "filer"))}
         self.url = f"http://127.0.0.1:{first}"
         self.environment = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": self.url}
-        once = {"retries": {"total_max_attempts": 1}}
+        once = {"retries": {"total_max_attempts": 1}, "connect_timeout": 60}  # Its loop is busy with large uploads.
         self.client = s3fs.S3FileSystem(
             key=KEY, secret=SECRET, endpoint_url=self.url, use_listings_cache=False, config_kwargs=once
         )
         identities = [
             {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]},
+            {
+                "name": "reader",
+                "credentials": [{"accessKey": READER, "secretKey": SECRET}],
+                "actions": ["Read", "List"],
+            },
             {"name": "anonymous", "actions": ["Read:public", "List:public"]},
         ]
         (self.folder / "s3.json").write_text(json.dumps({"identities": identities}))

@@ -37,6 +37,8 @@ def register(name: str) -> Callable[[T], T]:
 
 def load_plugin(name: str) -> None:
     """Import a module by its name, looking in the current folder too, or by the path of its file."""
+    if "://" in name:
+        raise UsageError("a plugin is code, so it is not fetched from a URL. Download it, and name the file.")
     path = Path(name)
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
     sys.path.insert(0, str(folder.resolve()))

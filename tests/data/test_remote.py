@@ -2,9 +2,12 @@
 
 import io
 import pickle
+import shutil
+import tempfile
 import threading
 import time
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -166,7 +169,7 @@ def test_no_secret_reaches_a_message_or_the_output(cli, wide, monkeypatch):
     assert "refold.json" in written and not any(b"hush" in data for data in written.values())
 
 
-@pytest.mark.parametrize("spelling", ["zip://data::{}/in.zip", "file://{}/in"])
+@pytest.mark.parametrize("spelling", ["zip://data::{}/in.zip", "file://{}/in", "file://localhost{}/in"])
 def test_other_urls_of_fsspec(tmp_path, spelling):
     source = write_numbered(tmp_path / "in", [4, 5])
     with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
@@ -224,3 +227,36 @@ def test_a_copy_of_a_lerobot_dataset_does_not_read_its_episodes_tables_again(tmp
     Far.before_read.append(paths.append)
     assert_same_episodes(list(pickle.loads(pickle.dumps(dataset))), list(refold.open(tmp_path / "in")))
     assert paths and not [path for path in paths if "meta/episodes" in path]
+
+
+@pytest.mark.parametrize("dest", ["far://bucket/./in/../in/inside", "far://bucket/x/../in/"])
+def test_dots_do_not_hide_that_the_destination_is_in_the_source(cli, wide, dest):
+    result = cli("run", wide[1], dest)
+    assert result.status == 2 and "which is never written to" in result.err
+    assert far.download(wide[1]) == contents(wide[0])
+
+
+def test_a_url_with_one_slash_is_not_taken_for_a_folder(wide, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(refold.UsageError, match="Write s3://"):
+        refold.rewrite(wide[0], Path("s3://bucket/out"))
+    assert not Path("s3:").exists()
+
+
+def test_an_archive_is_only_read(cli, wide, tmp_path):
+    archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path, "in")
+    assert f"zip://FOLDER::{archive}" in cli("inspect", archive).err
+    result = cli("run", wide[0], f"zip://out::{archive}")
+    assert result.status == 2 and "only read" in result.err
+
+
+def test_a_fit_that_cannot_be_saved_is_kept_elsewhere(cli, wide, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("Access Denied")
+
+    monkeypatch.setattr(Far, "pipe_file", refuse)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    result = cli("fit", wide[0], "--split", "train[:1]", "-t", "normalize: [x]", "--out", "far://bucket/fitted.json")
+    (spare,) = tmp_path.glob("refold-*/fitted.json")
+    assert result.status == 1 and "writing is refused" in result.err and str(spare) in result.err
+    assert not refold.Recipe.load(spare).needs_fitting

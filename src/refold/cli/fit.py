@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import tempfile
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,9 +8,10 @@ import typer
 from refold.cli import shared
 from refold.cli.printing import counted, say, say_table
 from refold.cli.progress import show_progress
-from refold.data.errors import UsageError, listing
+from refold.data.errors import UsageError, listing, warn
 
 if TYPE_CHECKING:
+    from refold.recipe.recipe import Recipe
     from refold.recipe.round_trip import RoundTrip
 
 
@@ -60,7 +62,7 @@ def fit(
         plan.warn()
         passes = Passes(dataset, running, skip_bad, progress)
         trips = round_trips(plan, passes)
-    fitted.save(out)
+    _save(fitted, out)
     episodes = counted(sum(span.episodes for span in passes.spans), "episode")
     say(f"Wrote {out}, fitted to {episodes} of {listing(dict.fromkeys(span.split for span in passes.spans))}.")
     for layout, file in exported:
@@ -69,6 +71,16 @@ def fit(
     if trips:
         say("Worst round-trip error, in the source's units:")
         say_table(map(_describe, trips))
+
+
+def _save(fitted: Recipe, out: str) -> None:
+    try:
+        fitted.save(out)
+    except OSError:  # The fit may have taken hours.
+        spare = f"{tempfile.mkdtemp(prefix='refold-')}/fitted.json"
+        fitted.save(spare)
+        warn(f"the fitted recipe is in {spare}, since it could not be saved where you asked.")
+        raise
 
 
 def _describe(trip: RoundTrip) -> tuple[str, str, str]:

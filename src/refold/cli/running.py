@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,8 +22,12 @@ def run_and_report(job: Job, engine: Engine, overwrite: bool, dry_run: bool = Fa
         _report_dry_run(job, None if engine.is_distributed else engine.workers)
         return
     began = time.monotonic()
-    with show_progress() as progress:
-        summary = run_job(job, engine, overwrite, progress, allow_loss, partial(progress, phase="counting"))
+    try:
+        with show_progress() as progress:
+            summary = run_job(job, engine, overwrite, progress, allow_loss, partial(progress, phase="counting"))
+    except KeyboardInterrupt:
+        say("Stopped. The same command resumes.", sys.stderr)
+        raise
     if summary.reused == len(job.dataset):
         say(f"{job.folder} is complete: an earlier run had done this work.")
     else:

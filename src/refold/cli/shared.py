@@ -102,6 +102,7 @@ def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) ->
         taken[Location.of(recipe).resolve()] = "the recipe as you wrote it"
     folder = dataset.reader.folder.resolve()
     for file in map(Location.of, files):
+        file.require_writable()
         # The source's own file may be a link, as in the Hub's cache.
         for spelling in (file.resolve(), file.parent.resolve() / file.name):
             if (name := spelling.below(folder)) in dataset.reader.files or name == "refold.json":

@@ -20,6 +20,9 @@ class Span(NamedTuple):
     start: int
     stop: int
 
+    def __str__(self) -> str:
+        return f"{self.split}[{self.start}:{self.stop}]"
+
     @property
     def episodes(self) -> int:
         return self.stop - self.start

@@ -29,6 +29,9 @@ class Task(NamedTuple):
     size: int
     """About how many bytes of them."""
 
+    def __str__(self) -> str:
+        return str(self.span)
+
 
 def plan_tasks(dataset: Dataset) -> list[Task]:
     files = dataset.reader.files

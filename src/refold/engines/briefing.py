@@ -126,6 +126,14 @@ def serve(briefing: Sequence[Any], do: Callable[[Any, Any, Worker], Any], task: 
         warnings.simplefilter("default", RefoldWarning)
         try:
             reply = Reply(do(_work_of(briefing[0]), task, worker), worker.episodes)
+        except PermissionError as error:
+            message = f"on the Ray node {socket.gethostname()}, {error.strerror}"
+            hint = (
+                ". Nodes get your AWS_* keys, but no profile or credentials file"
+                if "://" in str(error.filename)
+                else ""
+            )
+            reply = Reply(error=PermissionError(error.errno, message + hint, error.filename))
         except (RefoldError, OSError) as error:
             reply = Reply(error=error)
     ours = [(str(each.message), RefoldWarning if each.category is RefoldWarning else UserWarning) for each in caught]

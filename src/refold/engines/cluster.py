@@ -68,6 +68,10 @@ class Cluster(Engine):
                 warnings.simplefilter("ignore", FutureWarning)  # About Ray's plans for accelerators.
                 ray.init(self._address, **options)
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            if "Authentication" in type(error).__name__:  # Older releases of Ray lack the class.
+                raise UsageError(
+                    f"the Ray cluster {self._address!r} refuses the token. Set RAY_AUTH_TOKEN to the cluster's."
+                ) from None
             cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
             raise UsageError(
                 f"the Ray cluster {self._address!r} cannot be reached ({cause}). "
@@ -117,7 +121,8 @@ class Cluster(Engine):
                     if not running:
                         return
                     for ended in ray.wait(list(running), timeout=1)[0]:
-                        task, reply = running.pop(ended), _receive(ended)
+                        task = running.pop(ended)
+                        reply = _receive(ended, task)
                         noting.append(bookkeepers.submit(on_result, task, reply.result))
                         on_episodes(reply.episodes)
             finally:
@@ -126,16 +131,16 @@ class Cluster(Engine):
     def in_order(self, work: W, do: Callable[[W, T, Worker], R], tasks: Iterable[T]) -> Iterator[R]:
         """Results wait on the nodes that made them until it is their turn."""
         self.brief(work)
-        running: deque[Any] = deque()
+        running: deque[tuple[Any, T]] = deque()
         try:
             for task in tasks:
-                running.append(self._submit(do, task))
+                running.append((self._submit(do, task), task))
                 while len(running) >= self._capacity():
-                    yield _receive(running.popleft()).result
+                    yield _receive(*running.popleft()).result
             while running:
-                yield _receive(running.popleft()).result
+                yield _receive(*running.popleft()).result
         finally:
-            _stop(list(running))
+            _stop([reference for reference, _ in running])
 
 
 def _knock(address: str) -> None:
@@ -154,7 +159,7 @@ def _knock(address: str) -> None:
                 raise ValueError("something other than Ray answers there")
 
 
-def _receive(reference: Any) -> Reply:
+def _receive(reference: Any, task: object) -> Reply:
     try:
         reply: Reply = ray.get(reference)
     except ray.exceptions.RayTaskError as error:
@@ -164,7 +169,9 @@ def _receive(reference: Any) -> Reply:
     except ray.exceptions.RayError as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise OSError(
-            errno.EIO, f"Ray could not finish a task ({cause}). Run the same command again: finished work is kept"
+            errno.EIO,
+            f"Ray could not finish {task or 'a task'} ({cause}). Run the same command again: finished work is kept. "
+            "If the same task fails, it crashes its worker or needs more memory",
         ) from None
     for message, category in reply.warnings:
         warnings.warn(message, category, stacklevel=1)

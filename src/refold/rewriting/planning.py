@@ -34,6 +34,7 @@ def plan_job(
 ) -> Job:
     """`fps` is the source's frame rate, for one that records none. `engine` fits the recipe, if need be."""
     # Before fitting, which may take long.
+    folder.require_writable()
     refuse_overlap(dataset, folder)
     claim_and_record(folder)
     source = dataset = _at_rate(dataset, fps)

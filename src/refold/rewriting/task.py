@@ -28,6 +28,9 @@ class Order(NamedTuple):
     skipped: list[str] | None = None
     arrangement: Any = None
 
+    def __str__(self) -> str:
+        return str(self.task)
+
     @classmethod
     def after(cls, task: Task, survey: Survey, arrangement: Any) -> Order:
         return cls(task, [seen.position for seen in survey.kept], survey.skipped, arrangement)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refold
-from scripts.services import KEY, SECRET, free_port
+from scripts.services import KEY, READER, SECRET, free_port
 from tests.support import contents, recipe, sample_folders
 
 RESIZE = "resize: {size: [48, 64]}"
@@ -84,6 +84,9 @@ def test_a_public_bucket_needs_no_credentials(s3, local, command):
     [
         ("s3://data/sources/rlds", "out", {"AWS_SECRET_ACCESS_KEY": f"{SECRET}-wrong"}, "AWS_SECRET_ACCESS_KEY"),
         ("s3://data/sources/rlds", "out", {"AWS_ACCESS_KEY_ID": f"{KEY}-wrong"}, "access is refused"),
+        ("s3://data/sources/rlds", "s3://data/refused", {"AWS_ACCESS_KEY_ID": READER}, "writing is refused"),
+        ("s3://data/sources/rlds", "s3://data/./x/../sources/rlds/inside", {}, "lies inside the source"),
+        ("s3://data/sources/rlds", "out", {"AWS_ENDPOINT_URL": "127.0.0.1:{port}"}, "Start the endpoint with"),
         ("s3://nowhere/rlds", "out", {}, "no such bucket"),
         ("s3://data/sources/rlds", "s3://nowhere/out", {}, "no such bucket"),
         ("s3://data/sources/rldz", "out", {}, "Did you mean 'rlds'?"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import refold
-from scripts.services import SECRET, free_port, wait_for
+from scripts.services import KEY, SECRET, free_port, wait_for
 from tests.manual import ROOT, run_examples
 from tests.support import contents, recipe
 
@@ -221,6 +221,18 @@ def test_an_unreachable_cluster_is_named_within_seconds(s3, command, sources, de
     output = command("run", f"{sources}/rlds", dest, "--engine", "ray", "--address", address).finish(2)
     assert time.monotonic() - began < 25
     assert f"the Ray cluster {address!r} cannot be reached" in output and not s3.contents(dest)
+
+
+def test_a_wrong_token_is_named(command, ray, sources, dest):
+    assert "Set RAY_AUTH_TOKEN" in command("run", f"{sources}/rlds", dest, *ray, RAY_AUTH_TOKEN="wrong").finish(2)
+
+
+def test_a_profile_stays_behind_and_the_message_says_so(command, ray, sources, dest, tmp_path):
+    (tmp_path / "keys").write_text(f"[lab]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n")
+    profile = {"AWS_PROFILE": "lab", "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "keys")}
+    no_keys = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
+    output = command("run", f"{sources}/rlds", dest, *ray, **profile, **no_keys).finish(1)
+    assert "on the Ray node" in output and "no profile" in output
 
 
 def test_the_manuals_page(cli, s3, cluster, tmp_path, monkeypatch):

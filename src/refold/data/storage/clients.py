@@ -6,6 +6,7 @@ import errno
 import functools
 import logging
 import os
+import posixpath
 import re
 import threading
 from collections.abc import Callable, Mapping
@@ -13,13 +14,16 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import fsspec
+from fsspec.archive import AbstractArchiveFileSystem
 
 from refold.data.errors import UsageError, require
 from refold.data.storage.access import access_environment, plain_url, without_secrets
+from refold.data.storage.web import WebServer
 
 _FIRST_ANSWER_SECONDS = 8
 _LAST_ANSWER_SECONDS = 600
 _SHORT_REQUESTS = ("info", "cat_file", "rm_file")
+_CHANGES = {"put_file": "writing", "pipe_file": "writing", "makedirs": "writing", "rm_file": "deleting"}
 _CONNECTIONS = 128
 _UPLOAD_PART_BYTES = 16 << 20
 
@@ -90,22 +94,39 @@ class Client:
 
     def _connect(self) -> None:
         self._process = os.getpid()
+        self._before, self._after = f"{self._scheme}://", ""
         if self._service:
             environment = (*access_environment().items(), *map(os.environ.get, _PROFILE_VARIABLES))
             self._fs = _bucket_client(self._scheme, self._anonymous, self._process, environment)
-            self.path = "/".join(filter(None, self._url.partition("://")[2].split("/")))
-            self._before, self._after = f"{self._scheme}://", ""
+            self.path = _tidy(self._url.partition("://")[2])
         else:
             try:
-                self._fs, path = fsspec.core.url_to_fs(self._url, use_listings_cache=False)
+                self._connect_to_other()
             except Exception as error:  # An unknown protocol, a missing package, or a client that connects at once.
                 raise UsageError(f"{plain_url(self._url)} cannot be opened: {_cause(error)}.") from None
-            self.path = str(path).rstrip("/")
-            around = re.fullmatch(rf"(.*?){re.escape(self.path)}/*(::.*|)", self._url)
-            self._before, self._after = around.groups() if around else (f"{self._scheme}://", "")
         self.has_folders = not self._fs.async_impl
         """The asynchronous clients are those of object stores. The others may not be safe for threads, either."""
         self._turn = threading.Lock() if self.has_folders else nullcontext()
+
+    def _connect_to_other(self) -> None:
+        if self._scheme in ("http", "https"):
+            self._fs = WebServer(self._url)
+            self.path = _tidy(self._fs.path)
+            return
+        self._fs, path = fsspec.core.url_to_fs(self._url, use_listings_cache=False)
+        if around := re.fullmatch(rf"(.*?){re.escape(path.rstrip('/'))}/*(::.*|)", self._url):
+            self._before, self._after = around.groups()
+        self.path = (posixpath.normpath(path) if {".", ".."} & set(path.split("/")) else path).rstrip("/")
+
+    @property
+    def is_read_only(self) -> bool:
+        return isinstance(self._fs, WebServer | AbstractArchiveFileSystem)
+
+    @property
+    def lists_deep(self) -> bool:
+        """Whether it has a listing of all levels of its own. fsspec's leaves out the folders that it fails to list."""
+        finder = next((kind for kind in type(self._fs).__mro__ if {"find", "_find"} & vars(kind).keys()), None)
+        return finder is not None and finder.__module__ not in ("fsspec.spec", "fsspec.asyn")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._url, self._anonymous)
@@ -125,7 +146,8 @@ class Client:
             raise FileNotFoundError(errno.ENOENT, "there is no such file", self.url_of(path)) from None
         except Exception as error:  # The clients' errors share no base.
             if _is_about_credentials(error):
-                raise PermissionError(errno.EACCES, self._refusal(error), self.url_of(path)) from None
+                message = self._refusal(error) if self._anonymous else _denial(method, error)
+                raise PermissionError(errno.EACCES, message, self.url_of(path)) from None
             message = f"the storage fails ({_cause(error)}). Run the same command again once it works"
             raise OSError(errno.EIO, message, self.url_of(path)) from None
 
@@ -141,7 +163,7 @@ class Client:
         if self._anonymous:
             return f"anonymous access is refused ({_cause(error)}). Leave out --anonymous, and give credentials"
         credentials = self._service.credentials if self._service else "the credentials"
-        hint = " For a public source, pass --anonymous" if self._service else ""
+        hint = " If this is a public source, pass --anonymous" if self._service else ""
         return f"access is refused ({_cause(error)}). Check {credentials}.{hint}".rstrip(".")
 
     def greet(self) -> None:
@@ -154,7 +176,11 @@ class Client:
         except Exception as error:
             endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
             where = f" at {plain_url(endpoint)}" if endpoint and self._scheme == "s3" else ""
-            unreachable = f"the storage{where} cannot be used ({_cause(error)}). Check the address and the network"
+            lacks_scheme = where and "://" not in where
+            remedy = (
+                "Start the endpoint with https:// or http://" if lacks_scheme else "Check the address and the network"
+            )
+            unreachable = f"the storage{where} cannot be used ({_cause(error)}). {remedy}"
             message = self._refusal(error) if _is_about_credentials(error) else unreachable
             raise UsageError(f"{message}.", file=self.url_of(self.path)) from None
 
@@ -170,6 +196,19 @@ class Client:
             return not self._finds(self.path.partition("/")[0])
         except OSError:  # A key may be good for some of a bucket only.
             return False
+
+
+def _tidy(path: str) -> str:
+    """The one spelling of a path below a bucket or a host. Some servers resolve its dots, and others store them."""
+    top, _, rest = path.lstrip("/").partition("/")
+    return top + posixpath.normpath(f"/{rest.lstrip('/')}").rstrip("/")
+
+
+def _denial(method: str, error: Exception) -> str:
+    """After the first request has passed, so the credentials are known to the server."""
+    if change := _CHANGES.get(method):
+        return f"{change} is refused ({_cause(error)}). Use credentials that may write and delete here"
+    return f"reading is refused ({_cause(error)}). Check that the credentials still hold, and that it is not archived"
 
 
 def _is_about_credentials(error: Exception) -> bool:

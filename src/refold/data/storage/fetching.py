@@ -73,7 +73,9 @@ class Fetcher:
     def fetch(self, start: int, stop: int) -> bytes:
         data = bytes(self._client.call("cat_file", self._path, self._path, start=start, end=stop))
         if len(data) != stop - start:
-            message = "it has changed while it was read, or its server gives no byte ranges"
+            message = "it has changed while it was read. Run the same command again"
+            if len(data) == self.info.size:
+                message = "its server gives no byte ranges. Download the dataset first"
             raise OSError(errno.EIO, message, self._client.url_of(self._path))
         return data
 

@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import suppress
 
+from refold.data.errors import UsageError
 from refold.data.storage.location import Location
 
 BEAT_SECONDS = 2.0  # Google Cloud Storage takes one write a second to an object.
@@ -29,7 +30,10 @@ class Lease:
 
     def __enter__(self) -> Lease:
         if self._is_free():
-            self._beat()
+            try:
+                self._beat()
+            except PermissionError as error:  # The first write, so this is a wrong key and no passing fault.
+                raise UsageError(f"{error.strerror}.", file=self._file) from None
             self._is_taken = True
             self._heart.start()
         return self

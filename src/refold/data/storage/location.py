@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Protocol, TypeVar
 
 from refold.data import limits
-from refold.data.errors import MetadataError
+from refold.data.errors import MetadataError, UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,6 +22,7 @@ PathLike = str | os.PathLike[str]
 _UNFINISHED = re.compile(r"\.[0-9a-f]{8}\.unfinished$")
 # A root, a drive, a parent or a null byte, as POSIX or Windows would read them.
 _LEADS_OUTSIDE = re.compile(r"^[/\\]|^[^/\\]:|(^|[/\\])\.\.([/\\]|$)|\x00")
+_URL_WITH_ONE_SLASH = re.compile(r"[A-Za-z][A-Za-z0-9]{1,7}:/")
 
 
 def unfinished_name(name: str) -> str:
@@ -67,8 +68,10 @@ class Location(ABC):
 
         if isinstance(where, Location):
             return where
-        text = os.fspath(where).removeprefix("file://")
+        text = re.sub("^file:(//localhost(?=/)|//|(?=/))", "", os.fspath(where), flags=re.IGNORECASE)
         if "://" not in text:
+            if slip := _URL_WITH_ONE_SLASH.match(text):
+                raise UsageError(f"{slip[0]} lacks a slash. Write {slip[0]}/, and keep a URL out of `pathlib.Path`.")
             return OnDisk(Path(text).expanduser())
         from refold.data.storage.remote import Remote
 
@@ -157,6 +160,9 @@ class Location(ABC):
             ) from None
         except ValueError as error:
             raise MetadataError(f"it is not valid JSON ({error}). Restore the file.", file=self) from None
+
+    def require_writable(self) -> None:  # noqa: B027
+        """Raise if this kind of storage is never written. Whether the user may write shows only in trying."""
 
     @abstractmethod
     def create(self) -> AbstractContextManager[BinaryIO]:

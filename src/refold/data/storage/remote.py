@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any, BinaryIO, ClassVar, NamedTuple, TypeVar, cast
 
 from refold.data.ahead import map_ahead
+from refold.data.errors import UsageError
 from refold.data.storage.clients import Client
 from refold.data.storage.fetching import REQUESTS_AT_ONCE, Fetcher, Stream
 from refold.data.storage.lease import Lease
@@ -139,6 +140,8 @@ class Remote(Location):
 
     def _listing(self, deep: bool) -> dict[str, _Entry]:
         def ask() -> dict[str, _Entry]:
+            if deep and not self._client.lists_deep:
+                return dict(sorted(self._walk()))
             listed = self._call("find", detail=True).values() if deep else self._call("ls", detail=True)
             entries, facts = {}, self._facts
             for details in listed:
@@ -153,6 +156,12 @@ class Remote(Location):
             if self.is_folder():
                 return self._recalled((self._path, deep), ask)
         return {}
+
+    def _walk(self) -> Iterator[tuple[str, _Entry]]:
+        for name, entry in self._listing(False).items():
+            yield name, entry
+            if entry.is_folder:
+                yield from ((f"{name}/{inner}", found) for inner, found in self._child(name)._walk())
 
     def folders(self) -> list[str]:
         return [name for name, entry in self._listing(False).items() if entry.is_folder]
@@ -198,7 +207,12 @@ class Remote(Location):
         self._prepare_upload()
         self._client.call("pipe_file", self._path, self._path, data)
 
+    def require_writable(self) -> None:
+        if self._client.is_read_only:
+            raise UsageError("web servers and archives are only read. Write to a folder or a bucket.", file=self)
+
     def _prepare_upload(self) -> None:
+        self.require_writable()
         if self._check:
             self._check()
         if self._client.has_folders:
@@ -224,7 +238,7 @@ class Remote(Location):
 
 
 def _parse(details: Mapping[str, Any]) -> _Entry | None:
-    if details["type"] == "directory" or details.get("mimetype") == "text/html":
+    if details["type"] == "directory":
         return _Entry(FileInfo(0, 0), is_folder=True)
     if details.get("size") is None:
         return None
