@@ -16,6 +16,7 @@ from tests.support import psnr
 
 PILLOW = {"lanczos3": Image.LANCZOS, "bicubic": Image.BICUBIC, "bilinear": Image.BILINEAR}
 SIDES = st.integers(1, 40)
+BLACK = Fill()
 
 
 def texture(height, width, channels=3):
@@ -63,9 +64,9 @@ def test_a_nan_spreads_no_further_than_the_filter_reaches():
     assert np.isnan(resample(row, Box(0, 0, 16, 1), (1, 16), Filter("bilinear"))).sum() == 1
 
 
-def awaiting(stored, before, warp, how):
+def awaiting(stored, before, warp, how, fill=BLACK):
     field = Field("x", "image", "uint8", (*before, 3), "jpeg")
-    return [warp_picture(EncodedImage(data, field, t), warp, how, Fill(), fuse=True) for t, data in enumerate(stored)]
+    return [warp_picture(EncodedImage(data, field, t), warp, how, fill, fuse=True) for t, data in enumerate(stored)]
 
 
 @given(
@@ -75,12 +76,16 @@ def awaiting(stored, before, warp, how):
     st.booleans(),
     st.sampled_from([(0, 0, 1, 1), (0.25, 0, 1, 1), (0, 0.5, 1, 1), (0.1, 0.3, 0.8, 0.7), (1, 0, 0, 1)]),
     st.sampled_from(["RGB", "L"]),
+    st.sampled_from([None, BLACK, Fill(value=114), Fill(value=(1, 20, 255)), Fill("replicate")]),
 )
-def test_jpegs_resampled_together_come_out_as_each_alone(before, after, interpolation, antialias, shares, mode):
+def test_jpegs_resampled_together_come_out_as_each_alone(before, after, interpolation, antialias, shares, mode, fill):
     saturated = np.random.default_rng(0).integers(0, 2, (3, *before, 3), np.uint8) * 255
     stored = [saved(Image.fromarray(pixels).convert(mode), "JPEG") for pixels in saturated]
-    warp = Warp.placing(before, after, Box(*(np.array(shares) * (before[::-1] * 2)).tolist()))
-    arguments = (stored, before, warp, Filter(interpolation, antialias))
+    source, target = Box(*(np.array(shares) * (before[::-1] * 2)).tolist()), None
+    if fill:
+        after, target = (after[0] + 5, after[1] + 3), Box(1, 3, after[1] + 1, after[0] + 3)
+    warp = Warp.placing(before, after, source, target)
+    arguments = (stored, before, warp, Filter(interpolation, antialias), fill or BLACK)
     field = Field("x", "image", "uint8", (*after, 3), "jpeg")
     assert encode_images(awaiting(*arguments), field) == [encode_image(one, field) for one in awaiting(*arguments)]
     together = awaiting(*arguments)
@@ -93,6 +98,8 @@ def test_jpegs_go_together_unless_one_is_something_else():
     jpeg, png = (saved(Image.fromarray(texture(20, 30)), name) for name in ("JPEG", "PNG"))
     arguments = ((20, 30), Warp.placing((20, 30), (8, 9)), Filter())
     assert resolve_as_rgbx(awaiting([jpeg, jpeg], *arguments)).shape == (2, 8, 9, 4)
+    letterbox = Warp.placing((20, 30), (9, 9), target=Box(0, 1, 9, 7))
+    assert resolve_as_rgbx(awaiting([jpeg, jpeg], (20, 30), letterbox, Filter())).shape == (2, 9, 9, 4)
     assert resolve_as_rgbx(awaiting([jpeg, png], *arguments)) is None
     assert resolve_as_rgbx([*awaiting([jpeg], *arguments), None]) is None
     with pytest.raises(DataError, match="field 'x', frame 1: the JPEG image is corrupt"):

@@ -151,9 +151,8 @@ def warp_picture(picture: Array | Lazy, warp: Warp, how: Filter, fill: Fill, *, 
     if min(inner.after) <= 0:
         return _pad(resolve(picture)[:0, :0], (0, warp.after[1], 0, warp.after[0]), Fill(value=fill.value))
     pending = picture.then(inner, how) if fuse and isinstance(picture, _Pending) else _Pending(picture, inner, how)
-    if inner.after != warp.after:
-        return _pad(pending.array(), warp.margins, fill)
-    return pending if fuse else pending.array()
+    moved = pending if inner.after == warp.after else _Padded(pending, warp, fill)
+    return moved if fuse else moved.array()
 
 
 class _Pending(Lazy):
@@ -194,9 +193,26 @@ class _Pending(Lazy):
         return result
 
 
+class _Padded(Lazy):
+    """A pending picture, and the fill that goes in the margins of the map that it is the inner part of."""
+
+    def __init__(self, picture: _Pending, warp: Warp, fill: Fill) -> None:
+        self.picture = picture
+        self.warp = warp
+        self.fill = fill
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.warp.after, *self.picture.shape[2:])
+
+    def compute(self) -> Array:
+        return _pad(self.picture.compute(), self.warp.margins, self.fill)
+
+
 def resolve_together(cells: Iterable[Any]) -> None:
     """Work out at once the pictures that gain from it, so that `resolve` finds them done."""
-    waiting = list({id(cell): cell for cell in cells if isinstance(cell, _Pending) and cell._array is None}.values())
+    lazy = {id(cell): cell for cell in cells if isinstance(cell, _Pending | _Padded)}
+    waiting = [cell for cell in lazy.values() if cell._array is None]
     if len(waiting) > 1 and (together := resolve_as_rgbx(waiting)) is not None:
         # Channel by channel is several times as fast as copying `together[..., :3]`.
         colours = np.stack([together[..., channel] for channel in range(3)], axis=-1)
@@ -210,6 +226,8 @@ def resolve_as_rgbx(pictures: Sequence[Any] | Array) -> Array | None:
     The colours are those that `resolve` gives. The fourth byte means nothing.
     """
     first = pictures[0] if len(pictures) else None
+    if isinstance(first, _Padded):
+        return _padded_as_rgbx(pictures, first.warp, first.fill)
     if not isinstance(first, _Pending) or not can_resample_rgbx(first.how):
         return None
     warp, decoders = first.warp, []
@@ -222,6 +240,20 @@ def resolve_as_rgbx(pictures: Sequence[Any] | Array) -> Array | None:
             return None
         decoders.append(decoder)
     return resample_rgbx(decoders, warp.before, warp.inverse.reach, warp.after, first.how)
+
+
+def _padded_as_rgbx(pictures: Sequence[Any] | Array, warp: Warp, fill: Fill) -> Array | None:
+    alike = all(isinstance(one, _Padded) and one.warp is warp and one.fill == fill for one in pictures)
+    inner = resolve_as_rgbx([one.picture for one in pictures]) if alike and fill.mode == "constant" else None
+    if inner is None:
+        return None
+    colour = np.zeros(4, np.uint8)
+    colour[:3] = np.full(3, fill.value, np.uint8)
+    # As one number for each pixel, which numpy repeats far sooner than four.
+    padded = np.full((len(inner), *warp.after, 1), colour.view(np.uint32)).view(np.uint8)
+    left, _, top, _ = warp.margins
+    padded[:, top : top + inner.shape[1], left : left + inner.shape[2]] = inner
+    return padded
 
 
 def _pad(picture: Array, margins: tuple[int, int, int, int], fill: Fill) -> Array:
