@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import refold
 from benchmarks.harness import REFOLD, fresh, median_runs, report, run_process, warm
 from benchmarks.workloads import workload
-from scripts.environments import lerobot_environment, run_offline, tfds_python
+from scripts.environments import OFFLINE, lerobot_environment, run_offline, tfds_python
 
 PEERS = Path(__file__).with_name("peers")
 MOST_MEGABYTES = 600
@@ -39,7 +39,7 @@ def resize(sample):
     ffmpeg = [lerobot_environment() / "bin/ffmpeg", "-nostdin", "-i", video, "-vf", "scale=224:224:flags=lanczos"]
     step = ["-t", "resize: {size: [224, 224]}"]
     contenders = [
-        lambda: run_process(*ffmpeg, *encoder, "-f", "mp4", "-y", fresh("out.mp4")),
+        lambda: run_process(OFFLINE, *ffmpeg, *encoder, "-f", "mp4", "-y", fresh("out.mp4")),
         lambda: run(sample, *step),
     ]
     peer, ours = median_runs(contenders, rounds=5)

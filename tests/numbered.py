@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import refold
+from refold.data.workers import same_scheduling
 
 os.environ.setdefault("SVT_LOG", "1")
 
@@ -46,6 +47,8 @@ def write_video(path, numbers, kind="h264", fps=10, times=None, keys=(), options
         stream = container.add_stream(ENCODERS[kind][0], fps, dict(ENCODERS[kind][1]))
         stream.height, stream.width = size
         stream.codec_context.thread_count = 1
+        with same_scheduling():
+            container.start_encoding()
         for position, number in enumerate(numbers):
             frame = av.VideoFrame.from_ndarray(draw(number, size), "rgb24")
             frame.pts = position if times is None else times[position]

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 
 def usable_cores() -> int:
@@ -15,3 +18,28 @@ def keep_freed_memory() -> None:
     It keeps twice as much as the largest block under 32 MiB that it has seen freed, so it is shown one.
     """
     bytes(30 << 20)
+
+
+@contextmanager
+def same_scheduling() -> Iterator[None]:
+    """Undo a library's change to the scheduling of this thread, and of the threads that it starts meanwhile."""
+    if not hasattr(os, "sched_getscheduler"):
+        yield
+        return
+    usual, older = _scheduling(0), _threads()
+    try:
+        yield
+    finally:
+        if (changed := _scheduling(0)) != usual:
+            for thread in (*_threads() - older, 0):
+                with suppress(ProcessLookupError):  # It has ended.
+                    if _scheduling(thread) == changed:
+                        os.sched_setscheduler(thread, *usual)
+
+
+def _scheduling(thread: int) -> tuple[int, os.sched_param]:
+    return os.sched_getscheduler(thread), os.sched_getparam(thread)
+
+
+def _threads() -> set[int]:
+    return {int(entry.name) for entry in Path("/proc/self/task").iterdir()}

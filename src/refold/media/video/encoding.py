@@ -12,6 +12,7 @@ import av
 
 from refold.data.errors import UsageError
 from refold.data.field import Size
+from refold.data.workers import same_scheduling
 from refold.media.video.clips import exact_rate
 
 AV1_PRESET = 12
@@ -70,7 +71,8 @@ def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
         stream.height, stream.width = settings.size
         stream.pix_fmt = settings.pixel_format
         stream.codec_context.thread_count = 1
-        with _starting:
+        # For root, SVT-AV1 takes the highest real-time priority, which starves all else: Ray's heartbeats, even sshd.
+        with _starting, same_scheduling():
             container.start_encoding()
         try:
             for number, frame in enumerate(frames):
