@@ -81,6 +81,11 @@ def examples(folder):
     return [parse(payload) for shard in shards(folder) for payload in payloads(shard)]
 
 
+def packed_examples(folder):
+    """Each list as its packed bytes, which compare bit for bit, NaN included."""
+    return [{key: serialize({key: values}) for key, values in lists.items()} for lists in examples(folder)]
+
+
 def edit_example(shard, index, change):
     """Call `change` on one record's lists, and store it with good checksums."""
     records = payloads(shard)

@@ -59,7 +59,7 @@ def test_a_copy_of_each_sample_holds_the_same_lists(samples, tmp_path, name):
     refold.rewrite(refold.open(source), tmp_path)
     if records.shards(source):
         assert [shard.name for shard in records.shards(tmp_path)] == [shard.name for shard in records.shards(source)]
-        np.testing.assert_equal(records.examples(tmp_path), records.examples(source))
+        assert records.packed_examples(tmp_path) == records.packed_examples(source)
     assert_same_episodes(refold.open(tmp_path), refold.open(source))
     features = json.loads((source / "features.json").read_text())
     assert "type" in features or json.loads((tmp_path / "features.json").read_text()) == features
