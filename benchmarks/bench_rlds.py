@@ -14,9 +14,9 @@ from PIL import Image
 import refold
 from benchmarks.harness import REFOLD, SCRATCH, Run, fresh, median_runs, report, run_process, warm
 from benchmarks.workloads import repeated, workload
-from refold.data.workers import keep_freed_memory
 from refold.formats.rlds.example import BYTES, make_feature, parse_example, serialize_example, values_of
 from refold.formats.rlds.tfrecord import write_record
+from refold.utils.threads import keep_freed_memory
 from scripts.environments import OFFLINE, tfds_python
 
 PEER = Path(__file__).with_name("peers") / "tfdata_resize.py"

@@ -7,10 +7,10 @@ from pathlib import Path
 from PIL import Image
 
 import refold
-from refold.data.storage import Location
+from refold.check.check import Check
 from refold.demo import write_demo
-from refold.report.check import Check
-from refold.report.page import write_page
+from refold.storage import Location
+from refold.viewer.report import write_page
 from scripts.browser import new_page
 from scripts.environments import ROOT
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import refold
-from refold.data.workers import same_scheduling
+from refold.utils.threads import same_scheduling
 
 os.environ.setdefault("SVT_LOG", "1")
 

@@ -14,12 +14,12 @@ from refold._version import __version__ as __version__
 if TYPE_CHECKING:
     from refold.data.dataset import Dataset as Dataset
     from refold.data.episode import Episode as Episode
-    from refold.data.errors import DataError as DataError
-    from refold.data.errors import RefoldError as RefoldError
-    from refold.data.errors import RefoldWarning as RefoldWarning
-    from refold.data.errors import UsageError as UsageError
     from refold.data.field import Field as Field
     from refold.data.schema import Schema as Schema
+    from refold.errors import DataError as DataError
+    from refold.errors import RefoldError as RefoldError
+    from refold.errors import RefoldWarning as RefoldWarning
+    from refold.errors import UsageError as UsageError
     from refold.formats.opening import open as open
     from refold.loader.loader import Loader as Loader
     from refold.plugins import register as register
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "ColumnCodes": "tokens.column_codes",
     "Compute": "transforms.ops",
-    "DataError": "data.errors",
+    "DataError": "errors",
     "Dataset": "data.dataset",
     "Episode": "data.episode",
     "Field": "data.field",
@@ -47,12 +47,12 @@ _MODULES = {
     "Loader": "loader.loader",
     "Mixture": "recipe.mixture",
     "Recipe": "recipe.recipe",
-    "RefoldError": "data.errors",
-    "RefoldWarning": "data.errors",
+    "RefoldError": "errors",
+    "RefoldWarning": "errors",
     "Schema": "data.schema",
     "Transform": "transforms.base",
     "Undo": "transforms.ops",
-    "UsageError": "data.errors",
+    "UsageError": "errors",
     "open": "formats.opening",
     "register": "plugins",
     "rewrite": "rewriting.rewrite",

@@ -8,11 +8,11 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.field import Field
-from refold.data.memory import MemoryReader
 from refold.data.schema import Schema
-from refold.data.storage import Location
 from refold.data.values import Array
+from refold.formats.memory import MemoryReader
 from refold.rewriting.rewrite import rewrite
+from refold.storage import Location
 
 HEIGHT, WIDTH = 240, 320
 LINKS = (0.5, 0.4)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from refold.data.errors import RefoldError, UsageError
+from refold.errors import RefoldError, UsageError
 from refold.formats.base import FORMATS, Format
 from refold.transforms.base import Transform, transform
-from refold.transforms.map import FUNCTIONS
+from refold.transforms.keys.map import FUNCTIONS
 
 T = TypeVar("T", bound=Callable[..., Any])
 

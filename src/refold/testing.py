@@ -15,10 +15,10 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import RefoldWarning
 from refold.data.field import Field, mask_key, shape_fits
-from refold.data.memory import MemoryReader
 from refold.data.schema import Schema
+from refold.errors import RefoldWarning
+from refold.formats.memory import MemoryReader
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.transforms.base import Transform

@@ -50,7 +50,7 @@ def test_inspect(cli, source):
     assert ["observation/depth", "depth", "uint16", "(24,", "32,", "1)", "png", "observation/image"] in lines
     facts = json.loads(cli("inspect", source, "--json").out)
     assert (facts["format"], facts["splits"]) == ("rlds", {"train": 3})
-    assert facts["fields"]["action"] == {"kind": "array", "dtype": "float32", "shape": [7]}
+    assert facts["fields"]["action"] == {"kind": "array", "dtype": "float32", "shape": [7], "role": "action"}
 
 
 def test_escape_codes_and_markup_in_data_are_printed_as_text(cli, tmp_path):

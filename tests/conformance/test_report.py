@@ -8,7 +8,7 @@ import pytest
 
 from refold import Field
 from scripts.environments import ROOT, run_offline
-from tests.report.planting import FIELDS, STATE, TEXT, sound_episode, write
+from tests.check.planting import FIELDS, STATE, TEXT, sound_episode, write
 
 INSTRUCTION = "</script><script>alert('instruction')</script> & <img src=x onerror=alert(1)>"
 KEY = 'state</script><script>alert("key")</script>\'><!--'

@@ -11,12 +11,12 @@ import pytest
 from ray import cloudpickle
 
 import refold
-from refold.data.storage import Location
 from refold.engines.base import Engine, Worker
 from refold.engines.own_code import OwnCode
-from refold.recipe import passes
+from refold.recipe import scanning as passes
 from refold.rewriting.planning import plan_job
 from refold.rewriting.rewrite import run_job
+from refold.storage import Location
 from refold.testing import make_dataset
 from tests.numbered import write_numbered
 from tests.support import contents, recipe, write_rlds

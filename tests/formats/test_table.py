@@ -233,7 +233,7 @@ def test_a_table_becomes_episodes_in_another_format(tmp_path):
 
 @pytest.mark.parametrize("to", ["csv", "parquet"])
 def test_many_tasks_make_one_file_whatever_the_workers(tmp_path, monkeypatch, to):
-    monkeypatch.setattr("refold.data.tasks.TASK_BYTES", 100)
+    monkeypatch.setattr("refold.engines.tasks.TASK_BYTES", 100)
     source = saved(tmp_path, "n\n" + "".join(f"{n}\n" for n in range(200)))
     for workers in (1, 3):
         refold.rewrite(source, tmp_path / f"{workers}", to=to, workers=workers)

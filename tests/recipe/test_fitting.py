@@ -11,7 +11,7 @@ import refold
 from refold import DataError, Field, UsageError
 from refold.data import episode as episode_module
 from refold.data.column import Column
-from refold.recipe import passes
+from refold.recipe import scanning as passes
 from refold.recipe.round_trip import round_trips
 from refold.testing import make_dataset
 from tests.actions import CHUNK, robot
@@ -67,7 +67,7 @@ def test_other_columns_are_not_read():
         {**episode(*at).columns, "observation/image": Untouchable()}
     )
     fitted = recipe({"resize": {"size": 8}}, QUANTILE).fit(dataset)
-    assert [trip.field.key for trip in round_trips(fitted.plan(dataset.schema), passes.Passes(dataset))] == ["action"]
+    assert [trip.field.key for trip in round_trips(fitted.plan(dataset.schema), passes.Scanner(dataset))] == ["action"]
 
 
 def test_skip_bad_leaves_the_whole_episode_out(monkeypatch):
@@ -122,7 +122,7 @@ def test_round_trip_errors_cover_both_sides_of_a_step_that_stays():
     cases = ([clipped, CHUNK], 98), ([CHUNK, binned], 50), ([{"binarize": "action"}, binned], 0.5)
     for steps, error in cases:
         plan = recipe(*steps).fit(dataset).plan(dataset.schema)
-        (trip,) = round_trips(plan, passes.Passes(dataset))
+        (trip,) = round_trips(plan, passes.Scanner(dataset))
         assert trip.errors.tolist() == [pytest.approx(error)]
 
 

@@ -19,8 +19,8 @@ import pytest
 
 import refold
 from refold import Field
-from refold.data import tasks
-from refold.data.storage.disk import OnDisk
+from refold.engines import tasks
+from refold.storage.disk import OnDisk
 from tests.formats.rlds import records
 from tests.support import contents, recipe, write_rlds
 

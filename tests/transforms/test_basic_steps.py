@@ -7,7 +7,7 @@ from PIL import Image
 import refold
 from refold import DataError, Field, RefoldWarning, UsageError
 from refold.testing import check_transform, make_dataset
-from refold.transforms.cast import convert
+from refold.transforms.vector.cast import convert
 from tests.formats.rlds import records
 from tests.support import recipe, run_steps, write_rlds
 

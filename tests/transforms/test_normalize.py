@@ -189,7 +189,7 @@ def test_bad_options(options, message):
 def test_what_is_not_finite_is_refused_everywhere(bad):
     good = np.arange(8.0).reshape(4, 2)
     broken = np.where(good == 5, bad, good)
-    with pytest.raises(DataError, match=rf"episode 1, step 1 .*'action', frame 2: dimension 1 is {bad}.*Mend"):
+    with pytest.raises(DataError, match=rf"episode 1, step 1 .*'action', frame 2: dimension 1 is {bad}.*Fix"):
         normalize(robot([good, broken]))
     fitted = normalize(robot([good]), clip=True, clip_inverse=True)
     with pytest.raises(DataError, match="'action'.*cannot be coded"):

@@ -16,8 +16,8 @@ import tokenizers
 
 import refold
 from refold import DataError, Field, RefoldWarning, UsageError
-from refold.data import limits
 from refold.testing import check_transform, make_dataset
+from refold.utils import limits
 from tests.support import recipe, write_rlds
 
 KEY = "language_instruction"

@@ -15,7 +15,7 @@ import typer
 from refold._version import __version__
 from refold.cli import check, demo, fit, inspect, invert, mod, presets, run, transforms
 from refold.cli.printing import complain
-from refold.data.errors import DataError, RefoldError, RefoldWarning
+from refold.errors import DataError, RefoldError, RefoldWarning
 
 app = typer.Typer(
     help="One recipe for robot-learning data: rewrite a dataset, feed training, run on the robot.",

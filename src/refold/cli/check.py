@@ -12,8 +12,8 @@ from refold.cli.printing import counted, printable, say
 from refold.cli.progress import show_progress
 
 if TYPE_CHECKING:
+    from refold.check.findings import Finding
     from refold.data.dataset import Dataset
-    from refold.report.findings import Finding
 
 _LONGEST_FIX = 2000
 
@@ -38,7 +38,7 @@ def check(
 
     It also shows what a recipe will do to the data. It exits with 1 if the data is damaged.
     """
-    from refold.report.check import Check, check_source
+    from refold.check.check import Check, check_source
 
     def open_dataset() -> Dataset:
         dataset = shared.open_source(source, split, read_options, anonymous)
@@ -57,7 +57,7 @@ def check(
         say_findings(findings)
         say(f"{describe_tally(findings)}{f' in {result.extent}' if isinstance(result, Check) else ''}.")
     if html:
-        from refold.report.page import write_page
+        from refold.viewer.report import write_page
 
         write_page(result, source, html)
         say(f"Wrote {html}.", sys.stderr if as_json else None)
@@ -76,7 +76,7 @@ def say_findings(findings: Sequence[Finding]) -> None:
 
 
 def describe_tally(findings: Sequence[Finding]) -> str:
-    from refold.report.findings import tally
+    from refold.check.findings import tally
 
     errors, warnings, notes = tally(findings).values()
     return f"{counted(errors, 'error')}, {counted(warnings, 'warning')} and {counted(notes, 'note')}"

@@ -16,14 +16,14 @@ def demo(
     """Try refold on a small dataset that it makes.
 
     It rewrites the dataset, writes a report on it, and says what to try next."""
-    from refold.data.storage import Location
+    from refold.check.check import Check
     from refold.demo import write_demo
     from refold.engines.threads import Threads
     from refold.formats import opening
     from refold.recipe.recipe import Recipe
-    from refold.report.check import Check
-    from refold.report.page import write_page
     from refold.rewriting.planning import plan_job
+    from refold.storage import Location
+    from refold.viewer.report import write_page
 
     root = Location.of(folder)
     source, recipe_file, dest = root / "reach", root / "recipe.yaml", root / "reach_small"

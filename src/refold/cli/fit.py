@@ -8,7 +8,7 @@ import typer
 from refold.cli import shared
 from refold.cli.printing import counted, say, say_table
 from refold.cli.progress import show_progress
-from refold.data.errors import UsageError, listing, warn
+from refold.errors import UsageError, listing, warn
 
 if TYPE_CHECKING:
     from refold.recipe.recipe import Recipe
@@ -42,9 +42,9 @@ def fit(
     It prints how far each field moves on its way through the recipe and back.
     """
     from refold.engines import open_engine
-    from refold.recipe.passes import Passes
     from refold.recipe.round_trip import round_trips
-    from refold.transforms.statistics_files import LAYOUTS
+    from refold.recipe.scanning import Scanner
+    from refold.transforms.vector.statistics_files import LAYOUTS
 
     if recipe is None and not steps:
         raise UsageError("there is nothing to fit. Give a recipe with --recipe, or steps with -t.")
@@ -60,7 +60,7 @@ def fit(
         fitted = built.fit(dataset, engine=running, skip_bad=skip_bad, progress=progress)
         ((_, plan),) = fitted.for_training(dataset)[1].values()
         plan.warn()
-        passes = Passes(dataset, running, skip_bad, progress)
+        passes = Scanner(dataset, running, skip_bad, progress)
         trips = round_trips(plan, passes)
     _save(fitted, out)
     episodes = counted(sum(span.episodes for span in passes.spans), "episode")

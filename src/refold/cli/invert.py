@@ -20,10 +20,10 @@ def invert(
 
     SOURCE is an output of `refold run`. It prints how closely each field came back, and what stayed.
     """
-    from refold.data.storage import Location
     from refold.engines.threads import Threads
     from refold.formats import opening
     from refold.rewriting.invert import plan_inversion
+    from refold.storage import Location
 
     shared.load_plugins(plugins)
     job, undone, stayed = plan_inversion(opening.open(source, anonymous=anonymous), Location.of(dest), to, skip_bad)

@@ -47,10 +47,10 @@ def mod(
     skip_bad: shared.SkipBad = False,
 ) -> None:
     """Do what rlds_dataset_mod does, with its flags."""
-    from refold.data.storage import Location
-    from refold.data.workers import usable_cores
     from refold.engines.threads import Threads
     from refold.rewriting.mods import copy_default_config, mod_job
+    from refold.storage import Location
+    from refold.utils.threads import usable_cores
 
     shared.load_plugins(plugins)
     names = [name.strip() for name in mods.split(",") if name.strip()]

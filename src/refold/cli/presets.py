@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from refold.cli.printing import say, say_table
-from refold.data.errors import UsageError
+from refold.errors import UsageError
 
 
 def presets(

@@ -40,10 +40,10 @@ def run(
 
     With no recipe it copies. If it is interrupted, the same command resumes.
     """
-    from refold.data.combining import merge
-    from refold.data.storage import Location
     from refold.engines import open_engine
+    from refold.formats.combining import merge
     from refold.rewriting.planning import plan_job
+    from refold.storage import Location
 
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)

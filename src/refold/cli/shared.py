@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from refold.data.errors import UsageError, located
+from refold.errors import UsageError, located
 
 if TYPE_CHECKING:
     from refold.data.dataset import Dataset
@@ -95,7 +95,7 @@ def build_recipe(file: str | None, steps: Sequence[str] | None) -> Recipe:
 
 def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) -> None:
     """Before the work, which may be long."""
-    from refold.data.storage import Location
+    from refold.storage import Location
 
     taken: dict[Location, str] = {}
     if recipe and not recipe.lower().endswith(".json"):

@@ -1,1 +1,1 @@
-"""The words that every other layer speaks: fields, schemas, episodes, datasets, storage and errors."""
+"""The model that every other layer uses: fields, schemas, columns, episodes and datasets."""

@@ -10,13 +10,13 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from refold.data.ahead import map_ahead
 from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError, listing, located
 from refold.data.schema import Schema
 from refold.data.splits import Span, parse_splits
-from refold.data.storage import FileInfo, Location
-from refold.data.workers import usable_cores
+from refold.errors import DataError, MetadataError, listing, located
+from refold.storage import FileInfo, Location
+from refold.utils.prefetch import prefetch_map
+from refold.utils.threads import usable_cores
 
 R = TypeVar("R")
 Progress = Callable[[int, int], None]
@@ -104,7 +104,7 @@ class Reader(ABC):
         """One for each core, and from a bucket more, so that some compute while the others wait."""
         return usable_cores() + (_WAITING_THREADS if self.is_remote else 0)
 
-    def chart(self, files: Collection[str]) -> None:  # noqa: B027
+    def index_files(self, files: Collection[str]) -> None:  # noqa: B027
         """Find the episodes within these files now, so that copies of this reader on other machines need not."""
 
     def close(self) -> None:  # noqa: B027
@@ -127,7 +127,7 @@ class Dataset:
         remembered: Mapping[str, Any] | None = None,
     ) -> None:
         self.reader = reader
-        self.schema = reader.schema if schema is None else schema
+        self.schema = reader.schema.with_guessed_roles() if schema is None else schema
         self.history = tuple(history)
         """The rewrites that made this dataset, oldest first, as `refold.json` records them."""
         self.native = {**(remembered or {}), **reader.native}
@@ -167,7 +167,7 @@ class Dataset:
         return f"<Dataset {self.reader.name!r} ({self.reader.format}), episodes in {splits}>"
 
     def _repr_html_(self) -> str:
-        from refold.data.notebook import dataset_html
+        from refold.viewer.notebook import dataset_html
 
         return dataset_html(self)
 
@@ -196,7 +196,7 @@ class Dataset:
                 return block, self.block(block)
             return block, None
 
-        return map_ahead(fetched, blocks, 1) if self.reader.is_remote else ((block, None) for block in blocks)
+        return prefetch_map(fetched, blocks, 1) if self.reader.is_remote else ((block, None) for block in blocks)
 
     def attempt(
         self, block: Span, use: Callable[[Span, Episode], R], skip_bad: bool, fetched: Episode | None = None

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from refold.data.column import Column, Reading
-from refold.data.errors import DataError, located
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, unbox
+from refold.errors import DataError, located
 
 # Small enough for the last-level cache, large enough to hide what a call costs, in Python and in the resampler.
 _CHUNK_BYTES = 16 << 20
@@ -48,7 +48,7 @@ class Episode:
         return f"<Episode of {self.length} frames and {len(self.schema)} fields>"
 
     def _repr_html_(self) -> str:
-        from refold.data.notebook import episode_html
+        from refold.viewer.notebook import episode_html
 
         return episode_html(self)
 

@@ -1,24 +1,27 @@
-"""What one element of a column is."""
+"""What one element of a column is: what it means, how it is stored, and how it is batched."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from itertools import product
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
-from refold.data.errors import DataError
+from refold.errors import DataError, UsageError, suggest
 
 Kind = Literal["image", "depth", "mask", "intrinsics", "boxes", "points", "text", "tokens", "category", "array"]
+Role = Literal["action", "state", "instruction", "reward", "success", "time"]
 Shape = tuple[int | None, ...]
 Size = tuple[int, int]
 
 PICTURE_KINDS: tuple[Kind, ...] = ("image", "depth", "mask")
+ROLES: tuple[Role, ...] = get_args(Role)
 EPISODE_PREFIX = "episode/"
 GOAL_PREFIX = "goal/"
 # Marks a value that a step keeps for itself or for its inverse. It never appears in a schema.
@@ -28,62 +31,147 @@ CONVERTED = "converted"
 
 
 @dataclass(frozen=True)
-class Field:
+class Meaning:
+    """What a field's values are, whichever format holds them. A rewrite records all of it in `refold.json`."""
+
+    kind: Kind
+    """What the values are. It chooses the kernel."""
+    role: Role | None = dataclasses.field(compare=False)
+    """What they are for. Fields compare equal without it, so one that a program spells out equals an opened one."""
+    unit: str | None
+    names: tuple[str, ...] | None
+    """The names of a vector's dimensions, a category's classes, or key points."""
+    camera: str | None
+    """The key of the picture whose pixel grid this field lives on."""
+    rows: str | None
+    """The key of the field whose rows this one shares, as labels share those of boxes."""
+    origin: Literal["center", "corner"]
+    """For intrinsics: which point of the first pixel is (0, 0)."""
+    channels_first: bool
+    """Height and width are the last two axes, as in (3, H, W) or a stack of instance masks."""
+    channels_flipped: bool
+    is_stand_in: bool
+    """A mixture made it up, since only other sources have it."""
+    has_fill: bool
+    """Some of its pixels may be padding."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a format holds a field."""
+
+    encoding: str | None
+    """An image format, a video codec, `zlib`, `bytes`, or None for plain numbers."""
+    quality: int | None
+    """Set when the user asked for one, which also forces a fresh encoding. For video it is the rate factor."""
+    keyframe_interval: int | None
+    """For video. Like `quality`, it forces a fresh encoding."""
+    encoding_chosen: bool = dataclasses.field(compare=False)
+    """A step asked for this encoding, so a format does not put its own default in its place."""
+    native: Mapping[str, Any] = dataclasses.field(compare=False)
+    """What a format needs to write this field as it found it, as JSON under the format's name."""
+
+
+@dataclass(frozen=True)
+class Batching:
+    """How a field's elements are laid out in a sample and in a batch."""
+
+    window: tuple[int, ...]
+    """The time axes that windows have put before the element's own."""
+    ahead: tuple[int, ...]
+    """For each time axis, how many of its steps follow the present frame, or -1 if it ends before that frame.
+    An axis that is not listed ends on the present frame."""
+    fill: int
+    """What pads this field to the longest in a batch."""
+    fill_side: Literal["left", "right"]
+
+
+Aspect = TypeVar("Aspect", Meaning, Storage, Batching)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Field(Meaning, Storage, Batching):
     """One element of a column: a frame's image, a frame's action, an episode's success flag.
 
+    It has a key, a dtype and a shape, and the attributes of its `meaning`, its `storage` and its `batching`.
     Any further leading axes of a value are time or batch.
+
+    >>> Field("qpos", shape=(2,), role="state", names=("shoulder", "elbow")).describe()
+    'array float32 (2)'
     """
 
     key: str
-    kind: Kind = "array"
-    dtype: str = "float32"
+    dtype: str
     """A numpy name, `string`, or `opaque` for data that can only be copied."""
-    shape: Shape = ()
+    shape: Shape
     """None marks a dimension that varies."""
-    encoding: str | None = None
-    """How it is stored: an image format, a video codec, `zlib`, `bytes`, or None for plain numbers."""
-    quality: int | None = None
-    """Set when the user asked for one, which also forces a fresh encoding. For video it is the rate factor."""
-    camera: str | None = None
-    """The key of the picture whose pixel grid this field lives on."""
-    rows: str | None = None
-    """The key of the field whose rows this one shares, as labels share those of boxes."""
-    origin: Literal["center", "corner"] = "center"
-    """For intrinsics: which point of the first pixel is (0, 0)."""
-    unit: str | None = None
-    names: tuple[str, ...] | None = None
-    """The names of a category's classes, or of a vector's dimensions."""
-    channels_first: bool = False
-    """Height and width are the last two axes, as in (3, H, W) or a stack of instance masks."""
-    channels_flipped: bool = False
-    is_stand_in: bool = False
-    """A mixture made it up, since only other sources have it."""
-    has_fill: bool = False
-    """Some of its pixels may be padding."""
-    window: tuple[int, ...] = ()
-    """The time axes that windows have put before the element's own."""
-    ahead: tuple[int, ...] = ()
-    """For each time axis, how many of its steps follow the present frame, or -1 if it ends before that frame.
-    An axis that is not listed ends on the present frame."""
-    fill: int = 0
-    """What pads this field to the longest in a batch."""
-    fill_side: Literal["left", "right"] = "right"
-    keyframe_interval: int | None = None
-    """For video. Like `quality`, it forces a fresh encoding."""
-    encoding_chosen: bool = dataclasses.field(default=False, compare=False, repr=False)
-    """A step asked for this encoding, so a format does not put its own default in its place."""
-    native: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
-    """What a storage format needs to write this field as it found it, as JSON under the format's name."""
 
-    def __post_init__(self) -> None:
-        if self.dtype not in ("string", "opaque"):
-            object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
-        for name in ("shape", "window", "ahead", "names"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, tuple(getattr(self, name)))
+    def __init__(
+        self,
+        key: str,
+        kind: Kind = "array",
+        dtype: str = "float32",
+        shape: Sequence[int | None] = (),
+        encoding: str | None = None,
+        quality: int | None = None,
+        camera: str | None = None,
+        rows: str | None = None,
+        origin: Literal["center", "corner"] = "center",
+        unit: str | None = None,
+        names: Sequence[str] | None = None,
+        channels_first: bool = False,
+        channels_flipped: bool = False,
+        is_stand_in: bool = False,
+        has_fill: bool = False,
+        window: Sequence[int] = (),
+        ahead: Sequence[int] = (),
+        fill: int = 0,
+        fill_side: Literal["left", "right"] = "right",
+        keyframe_interval: int | None = None,
+        encoding_chosen: bool = False,
+        native: Mapping[str, Any] | None = None,
+        *,
+        role: Role | None = None,
+    ) -> None:
+        if role not in (None, *ROLES):
+            raise UsageError(f"there is no role {role!r}. {suggest(str(role), ROLES)}", field=key)
+        dtype = dtype if dtype in ("string", "opaque") else np.dtype(dtype).name
+        shape, window, ahead, native = tuple(shape), tuple(window), tuple(ahead), native or {}
+        names = None if names is None else tuple(names)
+        given = locals()
+        vars(self).update((name, given[name]) for name in self.__dataclass_fields__)
 
-    def replace(self, **changes: Any) -> Field:
-        return dataclasses.replace(self, **changes)
+    def __repr__(self) -> str:
+        stated = {name: getattr(self, name) for name in self.to_dict() if name != "native"}
+        listed = ", ".join(f"{name}={value!r}" for name, value in stated.items() if value is not None)
+        return f"Field({self.key!r}, {listed})"
+
+    @property
+    def meaning(self) -> Meaning:
+        return self._aspect(Meaning)
+
+    @property
+    def storage(self) -> Storage:
+        return self._aspect(Storage)
+
+    @property
+    def batching(self) -> Batching:
+        return self._aspect(Batching)
+
+    def _aspect(self, cls: type[Aspect]) -> Aspect:
+        return cls(*(getattr(self, name) for name in cls.__dataclass_fields__))
+
+    def replace(self, *aspects: Meaning | Storage | Batching, **changes: Any) -> Field:
+        """A copy with other attributes, or with another field's whole `meaning`, `storage` or `batching`."""
+        taken = {name: value for aspect in aspects for name, value in vars(aspect).items()}
+        return dataclasses.replace(self, **{**taken, **changes})
+
+    def derive(self, **stated: Any) -> Field:
+        """The same thing in another form, such as an action as token ids.
+
+        It has this field's key, role and time axes, and otherwise only what is `stated`.
+        """
+        return Field(self.key, role=self.role).replace(self.batching, **stated)
 
     @property
     def per_episode(self) -> bool:
@@ -116,6 +204,12 @@ class Field:
     def channels(self) -> int | None:
         return 1 if len(self.shape) == 2 else self.shape[0 if self.channels_first else -1]
 
+    @property
+    def dimension_names(self) -> tuple[str, ...] | None:
+        """The names along the last axis of a vector, if it has one for each. A single number is a vector of one."""
+        is_vector = self.is_numeric and self.kind in ("array", "tokens")
+        return self.names if is_vector and self.names and (self.shape[-1:] or (1,)) == (len(self.names),) else None
+
     def with_size(self, size: Size | None) -> Field:
         sides: Shape = size or (None, None)
         return self.replace(shape=self.shape[:-2] + sides if self.channels_first else sides + self.shape[2:])
@@ -140,8 +234,8 @@ class Field:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON that `Field(key, **it)` turns back into this field."""
-        always = ("kind", "dtype", "shape")
-        stated = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)[1:]}
+        always = ("kind", "dtype", "shape", "role")
+        stated = {name: getattr(self, name) for name in (*always, *self.__dataclass_fields__) if name != "key"}
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in stated.items()
@@ -172,3 +266,9 @@ def mask_key(key: str) -> str:
 
 def pixel_mask_key(key: str) -> str:
     return f"{key}_pixel_mask"
+
+
+def element_names(field: Field) -> list[str]:
+    """`action.0`, `action.1` and so on, in C order. A single value keeps its key. The shape must be fixed."""
+    positions = product(*map(range, field.fixed_shape))
+    return [".".join([field.key, *map(str, position)]) for position in positions]

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from fnmatch import fnmatchcase
 from typing import Any
 
-from refold.data.errors import MissingKeyError, suggest
-from refold.data.field import Field
+from refold.data.field import Field, Role
+from refold.data.roles import guess_roles
+from refold.errors import MissingKeyError, suggest
 
 
 class Schema(Mapping[str, Field]):
@@ -56,6 +57,14 @@ class Schema(Mapping[str, Field]):
             picked.update((key, self[key]) for key in keys or [pattern])
         return list(picked.values())
 
+    def with_role(self, role: Role) -> list[Field]:
+        """The fields that have this role, in order."""
+        return [field for field in self.values() if field.role == role]
+
+    def with_guessed_roles(self) -> Schema:
+        """Give each role that no field has yet to the fields with its usual keys, as opening a dataset does."""
+        return self.with_fields(guess_roles(list(self.values())))
+
     def with_fields(self, fields: Iterable[Field]) -> Schema:
         """Add fields. One whose key exists takes the old one's place."""
         return Schema([*self.values(), *fields], self.fps)
@@ -68,9 +77,14 @@ class Schema(Mapping[str, Field]):
         """Without the notes that storage formats keep for themselves."""
         return self.with_fields(field.replace(native={}) for field in self.values())
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"fps": self.fps, "fields": {key: field.to_dict() for key, field in self.items()}}
+    def to_dict(self, *, usual_roles: bool = True) -> dict[str, Any]:
+        """JSON for `from_dict`. Without `usual_roles`, it leaves the roles out if `from_dict` would guess them all."""
+        fields = {key: field.to_dict() for key, field in self.items()}
+        bare = {key: {name: value for name, value in own.items() if name != "role"} for key, own in fields.items()}
+        is_implied = not usual_roles and Schema.from_dict({"fields": bare}).to_dict()["fields"] == fields
+        return {"fps": self.fps, "fields": bare if is_implied else fields}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Schema:
-        return cls((Field(key, **stated) for key, stated in data["fields"].items()), data.get("fps"))
+        schema = cls((Field(key, **stated) for key, stated in data["fields"].items()), data.get("fps"))
+        return schema if any("role" in stated for stated in data["fields"].values()) else schema.with_guessed_roles()

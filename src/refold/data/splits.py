@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from refold.data.errors import UsageError, suggest
+from refold.errors import UsageError, suggest
 
 _TERM = re.compile(r"(?P<name>[^\[\]]+?)\s*(?:\[(?P<slice>[^\[\]]*)\])?")
 _BOUND = re.compile(r"(?P<number>-?\d[\d_]*(?:\.\d*)?)\s*(?P<unit>%|shard)?")

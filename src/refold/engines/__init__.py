@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from refold.data.errors import UsageError, require, suggest
 from refold.engines.base import Engine
 from refold.engines.threads import Threads
+from refold.errors import UsageError, require, suggest
 
 
 @contextmanager

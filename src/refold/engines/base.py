@@ -22,7 +22,7 @@ class Worker:
 
     episodes = 0
 
-    def spread(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def parallel_map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return [function(item) for item in items]
 
     def check(self) -> None:
@@ -40,7 +40,7 @@ class Engine(ABC):
         self.workers = workers
         """How many tasks may run at once, if the user has said."""
 
-    def brief(self, work: Work) -> None:  # noqa: B027
+    def ship(self, work: Work) -> None:  # noqa: B027
         """Get ready for this work, and raise now if that cannot be done."""
 
     @abstractmethod

@@ -18,10 +18,10 @@ from urllib.parse import urlsplit
 import ray
 from ray._private.services import canonicalize_bootstrap_address
 
-from refold.data.errors import UsageError, warn
-from refold.data.workers import usable_cores
 from refold.engines.base import Engine, Work, Worker
-from refold.engines.briefing import Reply, serve, stand_by, write_briefing
+from refold.engines.shipping import Reply, serve, stand_by, write_briefing
+from refold.errors import UsageError, warn
+from refold.utils.threads import usable_cores
 
 W = TypeVar("W", bound=Work)
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class Cluster(Engine):
             ) from None
         self._is_ours = True
 
-    def brief(self, work: Work) -> None:
+    def ship(self, work: Work) -> None:
         if work is not self._work:
             briefing = write_briefing(work)
             self._connect()
@@ -107,7 +107,7 @@ class Cluster(Engine):
         on_result: Callable[[T, R], None],
         on_episodes: Callable[[int], None] = lambda count: None,
     ) -> None:
-        self.brief(work)
+        self.ship(work)
         waiting = iter(tasks)
         running: dict[Any, T] = {}
         noting: deque[Future[None]] = deque()
@@ -130,7 +130,7 @@ class Cluster(Engine):
 
     def in_order(self, work: W, do: Callable[[W, T, Worker], R], tasks: Iterable[T]) -> Iterator[R]:
         """Results wait on the nodes that made them until it is their turn."""
-        self.brief(work)
+        self.ship(work)
         running: deque[tuple[Any, T]] = deque()
         try:
             for task in tasks:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from refold.data.errors import UsageError
+from refold.errors import UsageError
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _installed: dict[str, Mapping[str, bytes]] = {}

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from refold.data.workers import keep_freed_memory, usable_cores
 from refold.engines.base import Engine, Work, Worker
+from refold.utils.threads import keep_freed_memory, usable_cores
 
 W = TypeVar("W", bound=Work)
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class _Crew(Worker):
         if self._stopping.is_set():
             raise _Stopped
 
-    def spread(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def parallel_map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         results: list[Any] = [None] * len(items)
         pending = iter(range(len(items)))
         errors: dict[int, BaseException] = {}

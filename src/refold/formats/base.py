@@ -10,12 +10,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from refold.data.dataset import Dataset, Reader
 from refold.data.episode import Episode
-from refold.data.errors import UsageError, listing
 from refold.data.field import Field
-from refold.data.registry import Registry
 from refold.data.schema import Schema
-from refold.data.storage import Location
-from refold.data.tasks import Task
+from refold.engines.tasks import Task
+from refold.errors import UsageError, listing
+from refold.storage import Location
+from refold.utils.registry import Registry
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -37,7 +37,7 @@ class Output:
     """The keys whose values some step has changed or made."""
 
 
-class Look(NamedTuple):
+class EpisodeSurvey(NamedTuple):
     """What a writer finds in one episode during the survey."""
 
     facts: Any = None
@@ -48,7 +48,7 @@ class Look(NamedTuple):
     """False if one of the losses is the episode itself."""
 
 
-class Seen(NamedTuple):
+class KeptEpisode(NamedTuple):
     """An episode that will be written."""
 
     position: int
@@ -57,7 +57,7 @@ class Seen(NamedTuple):
     facts: Any
 
 
-class Spread(Protocol):
+class ParallelMap(Protocol):
     """`map`, in order, with the help of whichever workers have nothing else to do."""
 
     def __call__(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]: ...
@@ -90,10 +90,10 @@ class Writer(ABC):
     OPTIONS: ClassVar[tuple[str, ...]] = ()
     TAKES_ROWS: ClassVar[bool] = False
     """Its sink writes the same for a block of a table's rows as for each of them in turn."""
-    REDOES: ClassVar[Collection[str]] = ()
+    RECOMPUTED_KEYS: ClassVar[Collection[str]] = ()
     """The keys that it works out anew, so that nothing is lost if merged sources differ in them."""
-    SURVEYS: ClassVar[bool] = False
-    """It must know all episodes before it writes any: `look` sees each, and then `arrange` is called."""
+    NEEDS_SURVEY: ClassVar[bool] = False
+    """It must know all episodes before it writes any: `survey` sees each, and then `arrange` is called."""
 
     manifest: str
     """The file whose existence makes the folder a dataset."""
@@ -114,19 +114,19 @@ class Writer(ABC):
         """The fields under the keys that its reader will give them."""
         return self.output.schema.portable()
 
-    def look(self, episode: Episode, thorough: bool) -> Look:
+    def survey(self, episode: Episode, thorough: bool) -> EpisodeSurvey:
         """If `thorough`, raise every `DataError` that writing would, since a numbered episode cannot be skipped."""
-        return Look()
+        return EpisodeSurvey()
 
-    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Iterable[Any]:
+    def arrange(self, seen: Sequence[Sequence[KeptEpisode]]) -> Iterable[Any]:
         """Takes the episodes of each task. Yields for each, as JSON, all that it must know about the others."""
         return [None] * len(seen)
 
     @abstractmethod
-    def open(self, task: Task, spread: Spread, arrangement: Any) -> AbstractContextManager[Sink]:
+    def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> AbstractContextManager[Sink]:
         """This may be another machine's writer, which has seen nothing but the task's `arrangement`."""
 
-    def gather(self, written: Sequence[Written], spread: Spread) -> None:  # noqa: B027
+    def gather(self, written: Sequence[Written], parallel_map: ParallelMap) -> None:  # noqa: B027
         """Work for `finish` that several workers can share. It is called just before."""
 
     @abstractmethod
@@ -162,7 +162,7 @@ class Format(ABC):
         raise UsageError("this format can be read but not written. Choose another with --to.")
 
 
-FORMATS: Registry[type[Format]] = Registry("format", "refold.formats")
+FORMATS: Registry[type[Format]] = Registry("format", ["refold.formats"])
 
 
 def refuse_options(what: str, options: Mapping[str, Any]) -> None:

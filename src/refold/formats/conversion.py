@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from refold.data.column import Column
 from refold.data.episode import Episode
-from refold.data.errors import UsageError
 from refold.data.field import CONVERTED, Field, Shape
 from refold.data.schema import Schema
+from refold.errors import UsageError
 from refold.formats.base import Output
 
 MakeColumn = Callable[[Episode], Column]

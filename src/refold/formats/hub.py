@@ -6,8 +6,8 @@ import glob
 import re
 from urllib.parse import unquote
 
-from refold.data.errors import DataError, UsageError, require
-from refold.data.storage import Location
+from refold.errors import DataError, UsageError, require
+from refold.storage import Location
 
 PREFIX = "hf://"
 _ADDRESS = re.compile(r"hf://datasets/(?P<repository>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*?))?/*")

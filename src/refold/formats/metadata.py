@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from refold.data.errors import MetadataError, RefoldError, located
-from refold.data.storage import Location
+from refold.errors import MetadataError, RefoldError, located
+from refold.storage import Location
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from refold.data.dataset import Dataset
-from refold.data.errors import MetadataError, UsageError, listing, suggest
-from refold.data.storage import Location, PathLike
+from refold.errors import MetadataError, UsageError, listing, suggest
 from refold.formats import hub
 from refold.formats.base import FORMATS
 from refold.formats.provenance import WORK_FOLDER, Provenance
+from refold.storage import Location, PathLike
 
 
 def open(path: PathLike | Location, split: str | None = None, *, anonymous: bool = False, **options: Any) -> Dataset:

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from refold.data.errors import MetadataError
 from refold.data.schema import Schema
-from refold.data.storage import Location
+from refold.errors import MetadataError
+from refold.storage import Location
 
 PROVENANCE_FILE = "refold.json"
 PROVENANCE_VERSION = 1
@@ -17,20 +17,6 @@ TRACE_FILE = "refold.trace.json"
 WORK_FOLDER = ".refold"
 CLAIM_FILE = f"{WORK_FOLDER}/claim.json"
 MARKERS_FOLDER = f"{WORK_FOLDER}/tasks"
-
-# What a field means, as opposed to how it is stored. Formats have no place for these.
-_MEANING = (
-    "kind",
-    "camera",
-    "rows",
-    "origin",
-    "unit",
-    "channels_first",
-    "channels_flipped",
-    "has_fill",
-    "fill",
-    "fill_side",
-)
 
 
 class Provenance(BaseModel):
@@ -70,13 +56,13 @@ class Provenance(BaseModel):
 
     def with_meanings(self, stored: Schema) -> Schema:
         """The schema as the format gives it, with what the rewrite knew about each field."""
-        written = Schema.from_dict(self.output)
+        written, stored = Schema.from_dict(self.output), stored.with_guessed_roles()
         meant = []
         for key, field in stored.items():
             known = written.get(key)
             if known and len(known.shape) == len(field.shape) and known.is_numeric == field.is_numeric:
-                meaning = {name: getattr(known, name) for name in _MEANING}
-                meaning.update((link, None) for link in ("camera", "rows") if meaning[link] not in stored)
-                native = {**known.native, **field.native}
-                meant.append(field.replace(names=field.names or known.names, native=native, **meaning))
+                own: dict[str, Any] = {link: None for link in ("camera", "rows") if getattr(known, link) not in stored}
+                own |= {"names": field.names or known.names, "native": {**known.native, **field.native}}
+                own |= {} if "role" in self.output["fields"][key] else {"role": field.role}
+                meant.append(field.replace(known.meaning, known.batching, **own))
         return Schema(stored.with_fields(meant).values(), stored.fps or written.fps)

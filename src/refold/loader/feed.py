@@ -10,13 +10,13 @@ import numpy as np
 
 from refold.data.column import Reading
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, listing, located, warn
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array
+from refold.errors import UsageError, listing, located, warn
 from refold.loader.batch import Batch
 from refold.loader.frames import SampleSeed, SourceFrames
-from refold.loader.order import BLOCK_FRAMES, Draws
+from refold.loader.order import BLOCK_FRAMES, SampleIndices
 from refold.recipe.collate import collate
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
@@ -51,7 +51,7 @@ class Feed:
         for source in self.sources:
             source.close()
 
-    def pieces(self, draws: Draws) -> list[Array]:
+    def pieces(self, draws: SampleIndices) -> list[Array]:
         """Positions among `draws`, in units of work that keep neighbouring frames together."""
         order = np.lexsort((draws.frame, draws.source))
         index, source = draws.frame[order], draws.source[order]
@@ -64,7 +64,7 @@ class Feed:
                 cuts.append(position)
         return [order[start:stop] for start, stop in pairwise(sorted({*cuts, *new_source.tolist(), len(order)}))]
 
-    def fill(self, batches: Sequence[Batch], batch_size: int, draws: Draws, piece: Array) -> None:
+    def fill(self, batches: Sequence[Batch], batch_size: int, draws: SampleIndices, piece: Array) -> None:
         """Read the samples at the positions `piece`. Position p is row p % batch_size of batch p // batch_size."""
 
         def deliver(chunk: Array, values: Mapping[str, Array]) -> None:
@@ -77,7 +77,7 @@ class Feed:
         with located(source=self.names[source] if self._is_mixture else None):
             self.sources[source].read(draws.frame[piece], self._seeds(draws, piece), list(self.schema), deliver)
 
-    def finish(self, batch: Batch, draws: Draws, positions: Array) -> dict[str, Any]:
+    def finish(self, batch: Batch, draws: SampleIndices, positions: Array) -> dict[str, Any]:
         if self._on_batches.steps:
             episode = self._on_batches.run(batch.episode())
             assert episode is not None
@@ -86,7 +86,7 @@ class Feed:
         named = {SOURCE_KEY: [self.names[source] for source in draws.source[positions]]} if self._is_mixture else {}
         return {**batch.collated(), **named}
 
-    def _seeds(self, draws: Draws, positions: Array) -> SampleSeed | None:
+    def _seeds(self, draws: SampleIndices, positions: Array) -> SampleSeed | None:
         def seed(position: int) -> tuple[int, ...]:
             source, index, epoch = (int(numbers[positions[position]]) for numbers in draws)
             return self._seed, epoch, index, source

@@ -13,9 +13,9 @@ import numpy as np
 from refold.data.column import Column, Reading
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import DataError, RefoldError, UsageError, located
 from refold.data.field import Field
 from refold.data.values import Array, Frames, concatenate
+from refold.errors import DataError, RefoldError, UsageError, located
 from refold.recipe.plan import Plan, Step
 from refold.transforms.ops import Keep
 

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, listing
-from refold.data.workers import keep_freed_memory
+from refold.errors import UsageError, listing
 from refold.loader.batch import Batch
 from refold.loader.feed import Feed
-from refold.loader.order import Draws, Order, Shuffle
+from refold.loader.order import Order, SampleIndices, Shuffle
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
 from refold.recipe.sources import sources_of
+from refold.utils.threads import keep_freed_memory
 
 if TYPE_CHECKING:
     from refold.loader.samples import Samples
@@ -35,7 +35,7 @@ class _Round(NamedTuple):
     """Batches that are filled together."""
 
     batches: deque[Batch]
-    draws: Draws
+    draws: SampleIndices
     futures: Sequence[Future[None]]
 
 

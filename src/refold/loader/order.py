@@ -39,7 +39,7 @@ def permute(positions: Array, count: int, *key: object) -> Array:
     return result.astype(np.int64)
 
 
-class Draws(NamedTuple):
+class SampleIndices(NamedTuple):
     """Samples, as equally long arrays."""
 
     source: Array
@@ -67,7 +67,7 @@ class Order:
     def per_rank(self) -> int:
         return self.total // self.world_size
 
-    def at(self, positions: Array, epoch: int) -> Draws:
+    def at(self, positions: Array, epoch: int) -> SampleIndices:
         """The samples at these positions of this rank's pass. With block shuffle they must lie in one round."""
         total = self.total
         if self.shuffle == "block" and len(positions):
@@ -81,7 +81,7 @@ class Order:
             left_out = total - self.per_rank * self.world_size
             drawn += left_out * (drawn >= (total - left_out * (epoch + 1)) % (total - left_out + 1))
         if list(self.sizes) == [total]:
-            return Draws(np.zeros_like(drawn), drawn, np.full_like(drawn, epoch))
+            return SampleIndices(np.zeros_like(drawn), drawn, np.full_like(drawn, epoch))
         # Rounded over all passes so far, so that no source is short in every one.
         before, after = (share_out(total * passes, self.weights) for passes in (epoch, epoch + 1))
         ends = np.cumsum(after - before)
@@ -91,7 +91,7 @@ class Order:
         for number, lap in set(zip(source.tolist(), laps.tolist(), strict=True)) if self.shuffle else ():
             own = (source == number) & (laps == lap)
             index[own] = self._shuffled(index[own], self.sizes[number], number, lap)
-        return Draws(source, index, laps)
+        return SampleIndices(source, index, laps)
 
     def _shuffled(self, positions: Array, count: int, *key: object) -> Array:
         if self.shuffle != "block":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from refold.loader.batch import Batch
-from refold.loader.order import Draws
+from refold.loader.order import SampleIndices
 
 if TYPE_CHECKING:
     from refold.loader.loader import Loader
@@ -37,7 +37,7 @@ class Samples:
             raise IndexError(f"no sample {index} among {len(self)}")
         indices %= len(self)
         source = self._starts.searchsorted(indices, side="right") - 1
-        draws = Draws(source, indices - self._starts[source], np.full_like(indices, self._epoch))
+        draws = SampleIndices(source, indices - self._starts[source], np.full_like(indices, self._epoch))
         feed = self._loader._feed
         batch = Batch(feed.schema, len(indices))
         for piece in feed.pieces(draws):

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from refold.data import limits
-from refold.data.errors import DataError, located
 from refold.data.field import Field, Size, describe_shape, shape_fits
 from refold.data.values import Array, Lazy, resolve
+from refold.errors import DataError, located
 from refold.media.warp import resolve_as_rgbx
+from refold.utils import limits
 
 Bytes = bytes | memoryview
 
@@ -120,7 +120,7 @@ def _checked_size(data: Bytes, field: Field) -> Size:
     if not shape_fits(size, field.shape[:2]):
         raise DataError(
             f"the image is {size[0]}x{size[1]}, but the schema says {describe_shape(field.shape)}. "
-            "Mend the image or the schema.",
+            "Fix the image or the schema.",
             cause="mismatch",
         )
     return size
@@ -176,7 +176,7 @@ def _as_declared(pixels: Array, field: Field) -> Array:
             return np.concatenate([colours, alpha][: wanted - 2], axis=2)
     raise DataError(
         f"the image holds {found} channels of {pixels.dtype}, but the schema says {field.describe()}. "
-        "Mend the image or the schema.",
+        "Fix the image or the schema.",
         cause="mismatch",
     )
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, located
 from refold.data.field import Field
 from refold.data.values import Array, Lazy
+from refold.errors import DataError, located
 from refold.media.codecs import EncodedImage, check_pixel_limit
 
 Colour = tuple[int, int, int]

@@ -14,18 +14,18 @@ import numpy as np
 
 from refold.data.column import ArrayColumn, Reading, Slot
 from refold.data.episode import Episode
-from refold.data.errors import MissingKeyError, RefoldError, UsageError, located, suggest, warn
 from refold.data.field import GOAL_PREFIX, Field, Shape
 from refold.data.kinds import attach_cameras, attach_rows, infer_kind
 from refold.data.schema import Schema
 from refold.data.values import Array, blank, dense, unbox
+from refold.errors import MissingKeyError, RefoldError, UsageError, located, suggest, warn
 from refold.recipe.collate import collate
 from refold.recipe.fit import stored_state
 from refold.recipe.observe import by_key, observe
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed, basis_of
 from refold.recipe.trace import Trace
-from refold.transforms.declare import FieldSpec, declare
+from refold.transforms.keys.declare import FieldSpec, declare
 
 _USUAL_SHAPES: Mapping[str, Shape] = {
     "image": (None, None, 3),

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, located
 from refold.data.field import Field, describe_shape, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array, box, elements, is_boxed, lead_shape, resolve, unbox
+from refold.errors import DataError, located
 from refold.tokens.rows import real_positions
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
-from refold.data import limits
-from refold.data.errors import UsageError, located
-from refold.data.storage import FileInfo, Location, PathLike
+from refold.errors import UsageError, located
 from refold.recipe import presets
+from refold.storage import FileInfo, Location, PathLike
+from refold.utils import limits
 
 _PRESET_NAME = re.compile(r"(oxe/)?[\w-]*(\.\d+)?")
 _TOO_LARGE = f"the recipe is past the limit of {limits.RECIPE_BYTES >> 20} MiB, counting expanded aliases."

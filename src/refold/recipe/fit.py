@@ -8,18 +8,18 @@ from functools import partial
 from typing import Any
 
 from refold.data.episode import Episode
-from refold.data.errors import UsageError, listing, located, warn
 from refold.data.schema import Schema
 from refold.data.values import Array
-from refold.recipe.passes import Passes
+from refold.errors import UsageError, listing, located, warn
 from refold.recipe.plan import Plan, make_plan
+from refold.recipe.scanning import Scanner
 from refold.recipe.steps import Fit, Listed
 from refold.transforms.base import FittedTransform, Prepare
-from refold.transforms.normalize import Normalize
-from refold.transforms.statistics_files import Entry
+from refold.transforms.vector.normalize import Normalize
+from refold.transforms.vector.statistics_files import Entry
 
 
-def fit_steps(steps: Sequence[Listed], passes: Passes) -> Fit:
+def fit_steps(steps: Sequence[Listed], passes: Scanner) -> Fit:
     states: dict[str, dict[str, Any]] = {}
 
     def learn(step: Listed, earlier: Plan) -> Any:
@@ -41,7 +41,7 @@ def robot_input(plan: Plan) -> Schema:
 
 
 def _scan(
-    passes: Passes, plan: Plan, keys: Sequence[str], prepare: Prepare | None = None
+    passes: Scanner, plan: Plan, keys: Sequence[str], prepare: Prepare | None = None
 ) -> Iterator[Mapping[str, Array]]:
     return passes.run(partial(_read, plan, keys, prepare), plan.takes_rows)
 

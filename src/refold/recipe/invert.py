@@ -9,9 +9,9 @@ import numpy as np
 
 from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, listing, located
 from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, shape_fits
 from refold.data.values import Array, box, dense, lead_shape, unbox
+from refold.errors import DataError, UsageError, listing, located
 from refold.recipe.observe import flatten, to_array
 from refold.recipe.plan import Plan, Step, later_steps
 from refold.recipe.trace import Trace

@@ -11,10 +11,10 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import UsageError, located
 from refold.data.field import Field, mask_key
 from refold.data.schema import Schema
 from refold.data.values import blank
+from refold.errors import UsageError, located
 from refold.recipe.fit import stored_state
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Listed, list_steps, parse_steps

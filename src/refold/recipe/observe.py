@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from refold.data import limits
-from refold.data.errors import DataError, UsageError, listing, located
 from refold.data.field import Field, Shape, describe_shape, shape_fits
 from refold.data.kinds import infer_kind
 from refold.data.values import Array, box
-from refold.transforms.cast import convert
-from refold.transforms.declare import FieldSpec
+from refold.errors import DataError, UsageError, listing, located
+from refold.transforms.keys.declare import FieldSpec
+from refold.transforms.vector.cast import convert
+from refold.utils import limits
 
 
 def flatten(sample: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -13,9 +13,9 @@ import numpy as np
 
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import UsageError, located, warn
 from refold.data.field import SCRATCH_PREFIX
 from refold.data.schema import Schema
+from refold.errors import UsageError, located, warn
 from refold.recipe.portable import PortableStep
 from refold.recipe.steps import Listed
 from refold.transforms.base import FittedTransform, Transform
@@ -177,7 +177,7 @@ class Plan:
         return f"<Plan of {', '.join(step.label for step in self.steps) or 'no steps'}>"
 
     def _repr_html_(self) -> str:
-        from refold.recipe.notebook import plan_html
+        from refold.viewer.plan_tables import plan_html
 
         return plan_html(self)
 

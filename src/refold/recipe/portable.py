@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from refold.recipe.steps import Listed, parse_steps
 from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
-from refold.transforms.map import FUNCTIONS
+from refold.transforms.keys.map import FUNCTIONS
 
 
 class PortableStep(NamedTuple):

@@ -13,27 +13,27 @@ from types import MappingProxyType
 from typing import Any
 
 from refold.data.dataset import Dataset, Progress
-from refold.data.errors import UsageError, listing, located, suggest
-from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
-from refold.data.storage import Location, PathLike
 from refold.engines import open_engine
 from refold.engines.base import Engine
+from refold.errors import UsageError, listing, located, suggest
 from refold.recipe.apply import Server
 from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in, stored_state
 from refold.recipe.invert import invert_outputs
 from refold.recipe.mixture import Mixture
-from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
+from refold.recipe.scanning import Scanner
 from refold.recipe.sources import Route, sources_of
 from refold.recipe.steps import Fit, Listed, list_steps, parse_steps
 from refold.recipe.stream import Stream
 from refold.recipe.trace import Trace
+from refold.storage import Location, PathLike
 from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
-from refold.transforms.declare import Declare, FieldSpec
+from refold.transforms.keys.declare import Declare, FieldSpec
 from refold.transforms.options import parse_options
-from refold.transforms.statistics_files import Entry, laid_out
+from refold.transforms.vector.statistics_files import Entry, laid_out
+from refold.utils.fingerprint import fingerprint
 
 RECIPE_VERSION = 1
 DEFAULT_TARGETS = ("action", "action/*")
@@ -176,7 +176,7 @@ class Recipe:
         with open_engine(engine, workers, address) as running:
             for name, route in self._routes(dataset).items():
                 with located(source=name if isinstance(dataset, Mixture) else None):
-                    fits[name] = route.fit(Passes(route.source.dataset, running, skip_bad, progress))
+                    fits[name] = route.fit(Scanner(route.source.dataset, running, skip_bad, progress))
         return dataclasses.replace(self, fits=fits)
 
     def for_training(self, data: Dataset | Mixture) -> tuple[Recipe, dict[str, tuple[Dataset, Plan]]]:

@@ -14,8 +14,8 @@ from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.values import Array, dense, elements, resolve
 from refold.recipe.invert import undo_step
-from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, Step
+from refold.recipe.scanning import Scanner
 from refold.transforms.ops import Compute
 
 
@@ -26,7 +26,7 @@ class RoundTrip(NamedTuple):
     """The worst for each dimension, in the field's own units."""
 
 
-def round_trips(plan: Plan, passes: Passes) -> list[RoundTrip]:
+def round_trips(plan: Plan, passes: Scanner) -> list[RoundTrip]:
     """For each field of numbers that `transforms` change, and that comes back."""
     start = next((i for i, step in enumerate(plan.steps) if step.section == "transforms"), len(plan.steps))
     steps = plan.steps[start:]

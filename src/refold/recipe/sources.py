@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, warn
-from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
-from refold.recipe.baked import Baked, Parse, as_written, check_states, find_baked
+from refold.errors import UsageError, warn
+from refold.recipe.applied import Baked, Parse, as_written, check_states, find_baked
 from refold.recipe.fit import fit_steps, robot_input, stored_state
 from refold.recipe.mixture import Mixture, Source
-from refold.recipe.passes import Passes
 from refold.recipe.plan import Plan, make_plan
+from refold.recipe.scanning import Scanner
 from refold.recipe.steps import Fit, Listed, basis_of
 from refold.transforms.base import Transform
 from refold.transforms.ops import Part
+from refold.utils.fingerprint import fingerprint
 
 
 def sources_of(data: Dataset | Mixture) -> Mapping[str, Source]:
@@ -45,7 +45,7 @@ class Route(NamedTuple):
         own = [step.transform.identity() for step in self.source.steps]
         return fingerprint(own) if own else None
 
-    def fit(self, passes: Passes | None) -> Fit:
+    def fit(self, passes: Scanner | None) -> Fit:
         """Without `passes` nothing is learnt, so all state must come from the rewrite."""
         done, baked = self.steps[: self.baked.steps], self.baked
         if passes is None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from refold.data.errors import UsageError, located
-from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
+from refold.errors import UsageError, located
 from refold.transforms.base import TRANSFORMS, Transform
 from refold.transforms.options import parse_options
+from refold.utils.fingerprint import fingerprint
 
 
 class Listed(NamedTuple):
@@ -44,7 +44,7 @@ class Fit(NamedTuple):
         return {
             **{name: value for name, value in optional.items() if value},
             **({} if self.basis is None else {"basis": self.basis}),
-            "schema": self.schema.to_dict(),
+            "schema": self.schema.to_dict(usual_roles=False),
             "states": dict(self.states),
         }
 

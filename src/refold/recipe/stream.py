@@ -10,9 +10,9 @@ import numpy as np
 
 from refold.data.column import ArrayColumn
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, listing, warn
 from refold.data.field import Field
 from refold.data.values import Array, box, concatenate, is_boxed, resolve
+from refold.errors import DataError, UsageError, listing, warn
 from refold.recipe.apply import Server
 from refold.recipe.plan import Plan
 from refold.recipe.trace import Trace

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from refold.data.errors import UsageError
 from refold.data.schema import Schema
 from refold.data.values import Array
+from refold.errors import UsageError
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,14 +13,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from refold.data.errors import MetadataError, RefoldError, UsageError, listing, warn
-from refold.data.fingerprint import fingerprint
-from refold.data.storage import FileInfo, Location, Lock, final_name
-from refold.data.tasks import source_fingerprint
+from refold.engines.tasks import source_fingerprint
+from refold.errors import MetadataError, RefoldError, UsageError, listing, warn
 from refold.formats.base import Finished
 from refold.formats.provenance import CLAIM_FILE, MARKERS_FOLDER, PROVENANCE_FILE, WORK_FOLDER, Provenance
 from refold.rewriting.job import Job
 from refold.rewriting.task import Outcome
+from refold.storage import FileInfo, Location, Lock, final_name
+from refold.utils.fingerprint import fingerprint
 
 _LOCK_FILE = f"{WORK_FOLDER}/lock"
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
@@ -177,7 +177,7 @@ class Destination:
     ) -> Provenance:
         writer, wanted, files = self._job.writer, set(finished.files), self._folder.files(deep=True)
         if changed := [name for outcome in outcomes for name in outcome.changed_among(files)]:
-            message = f"{listing(changed, 4)} changed after it was written. Run the same command again to mend that"
+            message = f"{listing(changed, 4)} changed after it was written. Run the same command again to fix that"
             raise OSError(errno.EIO, message, str(self._folder))
         self.check_lock()
         self._is_committing = True

@@ -11,11 +11,11 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 
 from refold.data.splits import Span
-from refold.data.storage import Location
-from refold.data.workers import usable_cores
 from refold.engines.base import Worker
 from refold.rewriting.job import Job
 from refold.rewriting.task import Order, survey_task, write_task
+from refold.storage import Location
+from refold.utils.threads import usable_cores
 
 _MOST_EPISODES = 40
 _FEWEST_EPISODES = 4
@@ -48,7 +48,7 @@ def estimate(job: Job, workers: int | None) -> Estimate:
             sampled += count
             began = time.perf_counter()
             order = Order(task)
-            if trial.writer.SURVEYS:
+            if trial.writer.NEEDS_SURVEY:
                 survey = survey_task(trial, task, Worker())
                 arranged = trial.writer.arrange([survey.kept if other.number == number else [] for other in job.tasks])
                 order = Order.after(task, survey, next(islice(arranged, number, None)))

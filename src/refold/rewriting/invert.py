@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, listing, located
 from refold.data.field import SCRATCH_PREFIX, Field, shape_fits
 from refold.data.schema import Schema
-from refold.data.storage import Location
+from refold.errors import UsageError, listing, located
 from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
-from refold.recipe.baked import as_written
+from refold.recipe.applied import as_written
 from refold.recipe.plan import Plan, Step
 from refold.recipe.recipe import Recipe
 from refold.rewriting.job import Job
 from refold.rewriting.planning import refuse_overlap
 from refold.rewriting.traces import StoredTraces
+from refold.storage import Location
 from refold.transforms.ops import AcrossFrames, Compute, Keep, Move, Op, StepContext, Undo
 
 

@@ -11,15 +11,15 @@ from typing import Any
 
 from refold._version import __version__
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, suggest, warn
-from refold.data.fingerprint import fingerprint
 from refold.data.schema import Schema
-from refold.data.storage import Location
-from refold.data.tasks import Task, plan_tasks
+from refold.engines.tasks import Task, plan_tasks
+from refold.errors import UsageError, suggest, warn
 from refold.formats.base import FORMATS, Format, Output, Writer
 from refold.formats.provenance import CLAIM_FILE, TRACE_FILE
 from refold.recipe.plan import Plan
+from refold.storage import Location
 from refold.transforms.ops import Move
+from refold.utils.fingerprint import fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,11 @@ class Job:
 
     def announce(self, allow_loss: bool, about_storage: bool = True) -> None:
         """Say what the user should know before any work starts, and stop if data would be lost unasked."""
-        redone = FORMATS[self.format]().writer().REDOES if self.format.startswith(self.dataset.reader.format) else ()
+        redone = (
+            FORMATS[self.format]().writer().RECOMPUTED_KEYS
+            if self.format.startswith(self.dataset.reader.format)
+            else ()
+        )
         differences = [text for key, text in self.conflicts.items() if key not in redone]
         _refuse_or_warn("the sources differ in these fields", differences, allow_loss)
         self.admit_losses(self.writer.losses, allow_loss)
@@ -131,7 +135,7 @@ class Job:
             self.format,
             dict(self.options),
             self.dataset.spans,
-            self.dataset.schema.to_dict(),
+            self.dataset.schema.to_dict(usual_roles=False),
         ]
         return fingerprint(asked)
 

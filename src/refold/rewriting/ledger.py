@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from refold.data.errors import MetadataError
-from refold.data.fingerprint import fingerprint
-from refold.data.storage import FileInfo
-from refold.data.tasks import Task
+from refold.engines.tasks import Task
+from refold.errors import MetadataError
 from refold.formats.provenance import MARKERS_FOLDER, WORK_FOLDER
 from refold.rewriting.job import Job
 from refold.rewriting.spool import Spool
 from refold.rewriting.survey import Survey
 from refold.rewriting.task import Order, Outcome
+from refold.storage import FileInfo
+from refold.utils.fingerprint import fingerprint
 
 
 class Ledger:
@@ -53,7 +53,7 @@ class Ledger:
             self._arrangements.put(number, arrangement)
 
     def _order(self, task: Task) -> Order:
-        if not self._job.writer.SURVEYS:
+        if not self._job.writer.NEEDS_SURVEY:
             return Order(task)
         return Order.after(task, self.surveys[task.number], self._arrangements[task.number])
 

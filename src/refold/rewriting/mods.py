@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, listing, located, suggest, warn
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.data.storage import Location
+from refold.errors import UsageError, listing, located, suggest, warn
 from refold.formats import opening
 from refold.formats.rlds.folders import DEFAULT_CONFIG_FILE, find_by_name
 from refold.media.codecs import IMAGE_FORMATS, can_hold
@@ -17,8 +16,9 @@ from refold.recipe import presets
 from refold.recipe.recipe import Recipe
 from refold.rewriting.job import Job
 from refold.rewriting.planning import fitted_plan, plan_job
+from refold.storage import Location
 from refold.transforms.base import TRANSFORMS
-from refold.transforms.cameras import cameras_of, strays
+from refold.transforms.image.cameras import cameras_of, strays
 
 Steps = Iterator[dict[str, Any]]
 

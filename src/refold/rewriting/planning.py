@@ -10,15 +10,16 @@ from numbers import Real
 from typing import Any
 
 from refold.data.dataset import Dataset
-from refold.data.errors import UsageError, located, warn
-from refold.data.fingerprint import fingerprint
-from refold.data.storage import Location
 from refold.engines.base import Engine
+from refold.errors import UsageError, located, warn
+from refold.formats.combining import move_episodes
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.rewriting.destination import claim_and_record
 from refold.rewriting.job import Job
-from refold.transforms.split import Split
+from refold.storage import Location
+from refold.transforms.time.split import Split
+from refold.utils.fingerprint import fingerprint
 
 
 def plan_job(
@@ -41,7 +42,7 @@ def plan_job(
     for listed in recipe.steps:
         if isinstance(listed.transform, Split):
             with located(step=listed.label):
-                dataset = listed.transform.regroup(dataset)
+                dataset = move_episodes(dataset, *listed.transform.choose(dataset))
     recipe, whole = fitted_plan(recipe, dataset, skip_bad, engine)
     plan = whole.storable_prefix()
     if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):

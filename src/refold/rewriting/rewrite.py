@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refold.data.combining import merge
 from refold.data.dataset import Dataset, Progress
-from refold.data.errors import DataError, UsageError, warn
-from refold.data.storage import Location, PathLike
-from refold.data.tasks import chart_huge_files
 from refold.engines import open_engine
 from refold.engines.base import Engine, Worker
+from refold.engines.tasks import index_huge_files
 from refold.engines.threads import Threads
+from refold.errors import DataError, UsageError, warn
 from refold.formats import opening
 from refold.formats.base import Written
+from refold.formats.combining import merge
 from refold.formats.provenance import Provenance
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
@@ -27,6 +26,7 @@ from refold.rewriting.summary import Summary, describe_changes
 from refold.rewriting.survey import remarks
 from refold.rewriting.task import Order, Outcome, survey_task, write_task
 from refold.rewriting.traces import save_traces
+from refold.storage import Location, PathLike
 
 
 def rewrite(
@@ -85,13 +85,13 @@ def run_job(
     survey_progress: Progress | None = None,
 ) -> Summary:
     if engine.is_distributed:
-        chart_huge_files(job.dataset, job.tasks)
-    engine.brief(job)  # Before an earlier output is removed, since it may fail.
+        index_huge_files(job.dataset, job.tasks)
+    engine.ship(job)  # Before an earlier output is removed, since it may fail.
     destination, ledger = Destination(job), Ledger(job)
     with destination.claim(overwrite, lambda: _survey(job, engine, ledger, allow_loss, survey_progress)) as finished:
         if finished:
             return _summary(job, finished, reused=len(job.dataset))
-        if job.writer.SURVEYS:
+        if job.writer.NEEDS_SURVEY:
             ledger.arrange()
         ledger.recall_outcomes()
         reused = _episodes_in(job, ledger.outcomes)
@@ -121,7 +121,7 @@ def _counter(job: Job, done: int, progress: Progress | None) -> Callable[[int], 
 
 
 def _survey(job: Job, engine: Engine, ledger: Ledger, allow_loss: bool, progress: Progress | None) -> None:
-    if job.writer.SURVEYS:
+    if job.writer.NEEDS_SURVEY:
         ledger.recall_surveys()
         unseen = (task for task in job.tasks if not ledger.surveys.has(task.number))
         count = _counter(job, _episodes_in(job, ledger.surveys), progress)
@@ -171,7 +171,7 @@ def _finish(job: Job, destination: Destination, outcomes: Spool[Outcome], thread
 
 
 def _gather(job: Job, written: Sequence[Written], worker: Worker) -> None:
-    job.writer.gather(written, worker.spread)
+    job.writer.gather(written, worker.parallel_map)
 
 
 def _summary(job: Job, record: Provenance, reused: int) -> Summary:

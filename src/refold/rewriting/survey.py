@@ -9,27 +9,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from refold.data.errors import listing
-from refold.data.tasks import Task
-from refold.formats.base import Look, Seen
+from refold.engines.tasks import Task
+from refold.errors import listing
+from refold.formats.base import EpisodeSurvey, KeptEpisode
 
 
 @dataclass
 class Survey:
     """What one task's episodes turned out to be. It is JSON, so that a resumed run need not look again."""
 
-    kept: list[Seen] = field(default_factory=list)
+    kept: list[KeptEpisode] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     notes: dict[str, list[int]] = field(default_factory=dict)
     """Each with the episodes that it is true of."""
     losses: dict[str, list[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.kept = [Seen(*seen) for seen in self.kept]
+        self.kept = [KeptEpisode(*seen) for seen in self.kept]
 
-    def add(self, index: int, length: int, look: Look) -> None:
+    def add(self, index: int, length: int, look: EpisodeSurvey) -> None:
         if look.is_held:
-            self.kept.append(Seen(index, length, look.facts))
+            self.kept.append(KeptEpisode(index, length, look.facts))
         for remarks, texts in ((self.notes, look.notes), (self.losses, look.losses)):
             for text in texts:
                 remarks.setdefault(text, []).append(index)

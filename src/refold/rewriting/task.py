@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from refold.data.episode import Episode
-from refold.data.errors import DataError
 from refold.data.splits import Span
-from refold.data.storage import FileInfo, Location
-from refold.data.tasks import Task
 from refold.engines.base import Worker
+from refold.engines.tasks import Task
+from refold.errors import DataError
 from refold.formats.base import Written
 from refold.rewriting.job import Job
 from refold.rewriting.survey import Survey
 from refold.rewriting.traces import record_trace
+from refold.storage import FileInfo, Location
 
 
 class Order(NamedTuple):
@@ -61,7 +61,7 @@ def survey_task(job: Job, task: Task, worker: Worker) -> Survey:
     survey = Survey()
 
     def look(block: Span, episode: Episode) -> None:
-        survey.add(block.start, len(episode), job.writer.look(episode, job.skip_bad))
+        survey.add(block.start, len(episode), job.writer.survey(episode, job.skip_bad))
 
     for block, skipped in _visit(job, job.dataset.blocks(task.span, as_rows=False), look, job.skip_bad):
         survey.skipped += skipped
@@ -87,7 +87,7 @@ def write_task(job: Job, order: Order, worker: Worker) -> Outcome:
     if order.kept is not None:
         blocks = (Span(span.split, position, position + 1) for position in order.kept)
         worker.count_episodes(span.episodes - len(order.kept))
-    with job.writer.open(order.task, worker.spread, order.arrangement) as sink:
+    with job.writer.open(order.task, worker.parallel_map, order.arrangement) as sink:
         for block, skipped in _visit(job, blocks, write, job.skip_bad and order.kept is None):
             outcome.skipped += skipped
             worker.count_episodes(block.episodes)

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from refold.data import limits
 from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
-from refold.data.errors import MetadataError
 from refold.data.field import SCRATCH_PREFIX
-from refold.data.storage import Location
-from refold.data.tasks import Task
 from refold.data.values import box
+from refold.engines.tasks import Task
+from refold.errors import MetadataError
 from refold.formats.provenance import TRACE_FILE
 from refold.recipe.plan import Plan
+from refold.storage import Location
+from refold.utils import limits
 
 _VERSION = 1
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, UsageError
 from refold.data.values import Array, box, is_boxed
+from refold.errors import DataError, UsageError
 
 INT64 = np.iinfo(np.int64)
 _MISSING_TEXTS = ("", "nan", "na")
@@ -73,7 +73,7 @@ def as_number(cell: Any) -> Decimal | None:
     try:
         number = Decimal(cell)
     except (ArithmeticError, TypeError, ValueError):
-        raise DataError(f"the value {cell!r} is not a number. Mend it, or code the column as a category.") from None
+        raise DataError(f"the value {cell!r} is not a number. Fix it, or code the column as a category.") from None
     return None if number.is_nan() else number
 
 

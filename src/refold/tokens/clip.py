@@ -6,7 +6,7 @@ import html
 import json
 from collections.abc import Sequence
 
-from refold.data.errors import UsageError, require
+from refold.errors import UsageError, require
 
 BEGIN, END = "<|startoftext|>", "<|endoftext|>"
 PAD = "!"
@@ -63,7 +63,7 @@ def tokenizer_json(merges: str) -> str:
 
 
 def clean(texts: Sequence[str]) -> list[str]:
-    """Mend, unescape and lower-case. CLIP also collapses white space, which splitting drops anyway."""
+    """Fix, unescape and lower-case. CLIP also collapses white space, which splitting drops anyway."""
     # ftfy takes many times as long as tokenizing, and changes nothing in plain text.
     if not _is_plain("".join(texts)):
         fix_text = require("ftfy", "text").fix_text

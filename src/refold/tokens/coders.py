@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, suggest, warn
 from refold.data.values import Array, box, is_boxed
+from refold.errors import DataError, suggest, warn
 from refold.tokens.cells import INT64, as_floats, as_ints, as_number, plain
 from refold.tokens.columns import ColumnSpec
 from refold.tokens.digits import Digits, Range
@@ -224,7 +224,7 @@ class CategoryCoder(Coder):
             if spelling in self._ids:
                 return self._ids[spelling]
         if cell is None:
-            raise DataError("a cell is missing, and none was in the fit. Mend it, or fit on data that has one.")
+            raise DataError("a cell is missing, and none was in the fit. Fix it, or fit on data that has one.")
         known = (str(value) for value in self._values[:1000] if value is not None)
         raise DataError(f"the category {cell!r} was not in the fit. {suggest(cell, known)} If it is new, fit again.")
 

@@ -11,9 +11,9 @@ from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 
-from refold.data.errors import DataError, MissingKeyError, UsageError, listing, located, suggest
-from refold.data.storage import Location, PathLike
 from refold.data.values import Array
+from refold.errors import DataError, MissingKeyError, UsageError, listing, located, suggest
+from refold.storage import Location, PathLike
 from refold.tokens.cells import as_cells
 from refold.tokens.coders import CODERS, Coder
 from refold.tokens.columns import ColumnSpec, code_type_of

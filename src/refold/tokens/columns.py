@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, UsageError, located, suggest
 from refold.data.values import Array, is_boxed
+from refold.errors import DataError, UsageError, located, suggest
 from refold.tokens.cells import as_floats, as_ints
 from refold.tokens.scalers import SCALERS
 

@@ -14,11 +14,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
-from refold.data import limits
-from refold.data.errors import UsageError, located, require
-from refold.data.fingerprint import fingerprint
-from refold.data.storage import Location
+from refold.errors import UsageError, located, require
+from refold.storage import Location
 from refold.tokens import clip
+from refold.utils import limits
+from refold.utils.fingerprint import fingerprint
 
 Side = Literal["left", "right"]
 
@@ -172,4 +172,4 @@ def _from_json(text: str | bytes, config: Mapping[str, Any]) -> Definition:
         )
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UsageError(f"the tokenizer's {problem['loc'][0]} is {problem['input']!r}. Mend its settings.") from None
+        raise UsageError(f"the tokenizer's {problem['loc'][0]} is {problem['input']!r}. Fix its settings.") from None

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from refold.data.errors import DataError
 from refold.data.values import Array
+from refold.errors import DataError
 
 Range = tuple[int, int]
 
@@ -54,7 +54,7 @@ class Digits:
         if len(numbers) == len(present):
             return ids
         if not self.hasnan:
-            raise DataError("a cell is missing (empty or NaN), and has no code. Mend it, or fit with `hasnan: true`.")
+            raise DataError("a cell is missing (empty or NaN), and has no code. Fix it, or fit with `hasnan: true`.")
         rows = np.tile([stop - 1 for _, stop in self.ranges], (len(present), 1)).astype(np.int64)
         rows[present] = ids
         return rows

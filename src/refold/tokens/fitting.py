@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, UsageError, located
-from refold.data.statistics import Statistics
 from refold.data.values import Array, is_boxed
+from refold.errors import DataError, UsageError, located
+from refold.statistics import Statistics
 from refold.tokens.cells import as_floats, as_ints, plain
 from refold.tokens.coders import CODERS, CategoryCoder, Coder, FloatCoder, IntCoder
 from refold.tokens.columns import ColumnSpec

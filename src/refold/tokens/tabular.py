@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from refold.data.errors import DataError, UsageError
 from refold.data.values import Array
+from refold.errors import DataError, UsageError
 from refold.tokens.coders import MISSING_TEXT
 from refold.tokens.digits import Range
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError, warn
 from refold.data.field import Field, describe_shape
 from refold.data.values import Array, box
+from refold.errors import DataError, warn
 from refold.tokens.definition import Side
 from refold.tokens.rows import padded, unpadded
 from refold.tokens.tokenizer import Tokenizer

@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Sequence
 from typing import Any
 
-from refold.data.errors import DataError, UsageError, require
+from refold.errors import DataError, UsageError, require
 from refold.tokens import clip
 from refold.tokens.definition import Definition
 
@@ -72,7 +72,7 @@ class Tokenizer:
         except (TypeError, ValueError):
             for text in texts:
                 if text.encode(errors="replace").decode() != text:
-                    raise DataError(f"{reprlib.repr(text)} is not valid UTF-8. Mend it with a `map` step.") from None
+                    raise DataError(f"{reprlib.repr(text)} is not valid UTF-8. Fix it with a `map` step.") from None
             raise
 
     def decode(self, ids: list[int]) -> str:

@@ -1,1 +1,1 @@
-"""Transforms: the base classes, the operations that they plan, and one file per family."""
+"""Transforms: the base classes, the operations that they yield, and one package for each family of steps."""

@@ -9,16 +9,18 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from pydantic import PrivateAttr
 
-from refold.data.errors import UsageError, listing
 from refold.data.field import Field, Kind
-from refold.data.registry import Registry
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames
+from refold.errors import UsageError, listing
 from refold.media.codecs import with_fitting_encoding
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, Options, option
+from refold.utils.registry import Registry
 
-TRANSFORMS: Registry[type[Transform]] = Registry("transform", "refold.transforms")
+TRANSFORMS: Registry[type[Transform]] = Registry(
+    "transform", [f"refold.transforms.{family}" for family in ("keys", "image", "vector", "time", "text", "table")]
+)
 
 
 class Transform(Options):

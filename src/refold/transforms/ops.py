@@ -19,10 +19,10 @@ import numpy as np
 from refold.data.column import Column, Reading
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
-from refold.data.errors import Cause, DataError, RefoldError, UsageError, located
 from refold.data.field import SCRATCH_PREFIX, Field, Shape, describe_shape, shape_fits
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve
+from refold.errors import Cause, DataError, RefoldError, UsageError, located
 from refold.media.warp import resolve_together
 
 Scope = Literal["episode", "frame", "window", "batch"]

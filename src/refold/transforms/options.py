@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar, get_args
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PositiveInt
 
-from refold.data import limits
-from refold.data.errors import UsageError, suggest
+from refold.errors import UsageError, suggest
+from refold.utils import limits
 
 
 class Options(BaseModel):

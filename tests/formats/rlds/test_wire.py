@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refold import DataError
-from refold.data.storage import Location
 from refold.formats.rlds import example
 from refold.formats.rlds.tfrecord import TFRecordShard, masked_crc, write_record
+from refold.storage import Location
 from tests.formats.rlds import records
 
 INTS = st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300), max_size=30)

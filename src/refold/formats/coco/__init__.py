@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from refold.data.dataset import Reader
-from refold.data.errors import UsageError, listing
-from refold.data.storage import Location
+from refold.errors import UsageError, listing
 from refold.formats.base import FORMATS, Format, Writer, refuse_options
 from refold.formats.coco.finding import annotation_files, holds_images
+from refold.storage import Location
 
 
 class Coco(Format):

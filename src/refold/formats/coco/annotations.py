@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError
 from refold.data.values import Array, resolve
+from refold.errors import DataError
 from refold.formats.coco.masks import run_lengths
 from refold.media.outlines import OutlinedMasks, polygon_area
 

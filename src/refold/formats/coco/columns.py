@@ -8,11 +8,11 @@ from typing import Any
 
 from refold.data.column import Column, Reading
 from refold.data.dataset import Shard
-from refold.data.errors import DataError, located, warn
 from refold.data.field import Field, Size, describe_shape
-from refold.data.storage import Location
 from refold.data.values import Array, Frames, Lazy, box
+from refold.errors import DataError, located, warn
 from refold.media.photographs import Photograph
+from refold.storage import Location
 
 _EPISODES_PER_SHARD = 256
 
@@ -34,7 +34,7 @@ class Stored(Column):
                 raise
             except (KeyError, TypeError, ValueError, IndexError) as error:
                 cause = f"{error} is missing" if isinstance(error, KeyError) else error
-                raise DataError(f"an annotation of this image is malformed ({cause}). Mend it.") from None
+                raise DataError(f"an annotation of this image is malformed ({cause}). Fix it.") from None
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         return box([self._element] * len(frames))
@@ -61,7 +61,7 @@ def load_picture(file: Location, field: Field, annotated_size: Size | None = Non
             return photograph.as_element(field)
     raise DataError(
         f"the image is {describe_shape(photograph.shape[:2])}, but its annotations were made for "
-        f"{describe_shape(annotated_size or ())}. Use the original image, or mend `height` and `width`."
+        f"{describe_shape(annotated_size or ())}. Use the original image, or fix `height` and `width`."
     )
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from refold.data.errors import DataError
-from refold.data.storage import Location
+from refold.errors import DataError
 from refold.formats.provenance import PROVENANCE_FILE, WORK_FOLDER
 from refold.media.photographs import SUFFIXES
+from refold.storage import Location
 
 _PEEK_BYTES = 1 << 16
 

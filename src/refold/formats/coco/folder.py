@@ -6,12 +6,12 @@ from functools import partial
 
 from refold.data.dataset import Reader
 from refold.data.episode import Episode
-from refold.data.errors import listing, warn
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.data.storage import Location
+from refold.errors import listing, warn
 from refold.formats.coco.columns import Stored, image_field, load_picture, shards_of
 from refold.formats.coco.finding import is_image_name
+from refold.storage import Location
 
 
 class ImageFolderReader(Reader):

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from refold.data.errors import DataError
 from refold.data.field import Size
 from refold.data.values import Array
+from refold.errors import DataError
 from refold.media.outlines import Outline, OutlinedMasks
 
 warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning, "pycocotools")
@@ -51,7 +51,7 @@ def _draw(segmentations: Sequence[Any], outlines: Sequence[Outline], size: Size)
                 runs = coco_mask.frPyObjects(segmentation, *size) if isinstance(counts, list) else segmentation
                 mask[:] = coco_mask.decode(runs)
         except (ValueError, TypeError, KeyError, OverflowError) as error:
-            raise DataError(f"a mask is damaged ({error}). Mend its annotation.", field="masks") from None
+            raise DataError(f"a mask is damaged ({error}). Fix its annotation.", field="masks") from None
     return masks
 
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from refold.data import limits
 from refold.data.dataset import Reader
 from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError, UsageError, listing, located, warn
 from refold.data.field import Field, Size
 from refold.data.schema import Schema
-from refold.data.storage import Location
 from refold.data.values import Array
+from refold.errors import DataError, MetadataError, UsageError, listing, located, warn
 from refold.formats.coco.columns import Stored, image_field, load_picture, shards_of
 from refold.formats.coco.finding import annotation_files, find_images
 from refold.formats.coco.masks import read_masks
+from refold.storage import Location
+from refold.utils import limits
 
 Record = Mapping[str, Any]
 _HIGHEST_NAMED_CATEGORY = 100_000
@@ -42,7 +42,7 @@ class CocoReader(Reader):
                 self._index(data)
             except (KeyError, TypeError, AttributeError) as error:
                 cause = f"a record lacks {error}" if isinstance(error, KeyError) else error
-                raise MetadataError(f"this is not COCO's layout ({cause}). Mend the file.") from None
+                raise MetadataError(f"this is not COCO's layout ({cause}). Fix the file.") from None
         names = [_file_name(image) for image, _ in self._episodes]
         self.folder, self._prefix = (images, "") if images else find_images(file, names)
         shared = list(filter(None, [file.resolve().below(self.folder.resolve())]))
@@ -60,7 +60,7 @@ class CocoReader(Reader):
         self.annotations: Sequence[Record] = data.get("annotations") or []
         by_id: dict[Any, tuple[Record, list[Record]]] = {image["id"]: (image, []) for image in self.images}
         if len(by_id) < len(self.images):
-            raise MetadataError("two images have the same id, so their annotations cannot be told apart. Mend it.")
+            raise MetadataError("two images have the same id, so their annotations cannot be told apart. Fix it.")
         for annotation in self.annotations:
             if annotation["image_id"] not in by_id:
                 raise MetadataError(
@@ -133,7 +133,7 @@ def _instance_fields(annotations: Sequence[Record], categories: Sequence[Record]
 
 def boxes_of(annotations: Sequence[Record]) -> Array:
     for annotation in (annotation for annotation in annotations if np.shape(annotation.get("bbox") or ()) != (4,)):
-        raise DataError(f"annotation {annotation.get('id')} needs a `bbox` of [x, y, width, height]. Mend it.")
+        raise DataError(f"annotation {annotation.get('id')} needs a `bbox` of [x, y, width, height]. Fix it.")
     boxes = np.array([annotation["bbox"] for annotation in annotations], np.float64).reshape(len(annotations), 4)
     boxes[:, 2:] += boxes[:, :2]
     return boxes

@@ -14,11 +14,11 @@ import numpy as np
 
 from refold.data.column import Column
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, located
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.data.tasks import Task
-from refold.formats.base import Finished, Output, Sink, Spread, Writer, Written
+from refold.engines.tasks import Task
+from refold.errors import DataError, UsageError, located
+from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
 from refold.formats.coco.annotations import ROLES, instance_records
 from refold.formats.coco.columns import Stored
 from refold.formats.coco.reader import CocoReader
@@ -74,7 +74,7 @@ class CocoWriter(Writer):
         self._locks = [threading.Lock() for _ in range(64)]
 
     @contextmanager
-    def open(self, task: Task, spread: Spread, arrangement: Any) -> Iterator[Sink]:
+    def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> Iterator[Sink]:
         yield _Pictures(self)
 
     def store_picture(self, name: str, element: Any) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from refold.data.dataset import Reader
-from refold.data.errors import require
-from refold.data.storage import Location
+from refold.errors import require
 from refold.formats.base import FORMATS, Format, Writer, refuse_options
 from refold.formats.lerobot.layout import INFO_FILE, V21, split_folders
+from refold.storage import Location
 
 
 def _require_extra() -> None:

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refold.data.errors import DataError
 from refold.data.field import Field, Shape, describe_shape
-from refold.data.storage import Location
 from refold.data.values import Array, box, dense, resolve
+from refold.errors import DataError
+from refold.storage import Location
 
 IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 # Parquet's text must be UTF-8, and that of RLDS need not be. Stray bytes travel as the last private-use characters.
@@ -94,7 +94,7 @@ def from_arrow(array: Any, field: Field) -> Array:
         items, lengths = _items(items)
         shape.append(int(lengths[0]) if len(lengths) and (lengths == lengths[0]).all() else -1)
     if len(array) and (items.null_count or tuple(shape) not in (field.shape, field.shape or (1,))):
-        raise DataError(f"some rows are not {describe_shape(field.shape)}, as the first is. Mend the file.")
+        raise DataError(f"some rows are not {describe_shape(field.shape)}, as the first is. Fix the file.")
     return _cast(items.to_numpy(zero_copy_only=False), field).reshape(len(array), *field.fixed_shape)
 
 
@@ -107,7 +107,7 @@ def element_of(value: Any, field: Field) -> Any:
     try:
         values = np.array(value, field.dtype)
     except (ValueError, TypeError, OverflowError):
-        raise DataError(f"a value is not {field.describe()}. Mend the file.") from None
+        raise DataError(f"a value is not {field.describe()}. Fix the file.") from None
     return values if values.size else values.reshape(field.fixed_shape)
 
 
@@ -115,7 +115,7 @@ def _cast(values: Array, field: Field) -> Array:
     if values.dtype == field.dtype:
         return values
     if values.dtype == object or not np.array_equal(values.astype(field.dtype), values, equal_nan=True):
-        raise DataError(f"it holds {values.dtype} here, which the first file's {field.dtype} cannot hold. Mend one.")
+        raise DataError(f"it holds {values.dtype} here, which the first file's {field.dtype} cannot hold. Fix one.")
     return values.astype(field.dtype)
 
 

@@ -8,12 +8,12 @@ from itertools import accumulate
 import numpy as np
 
 from refold.data.episode import Episode
-from refold.data.errors import Cause, DataError, listing
-from refold.data.storage import FileInfo, Location
+from refold.errors import Cause, DataError, listing
 from refold.formats.lerobot import layout
 from refold.formats.lerobot.arrow import parquet
 from refold.formats.lerobot.locating import data_files
 from refold.formats.lerobot.metadata import EpisodeEntry
+from refold.storage import FileInfo, Location
 
 _MISLEADS = "which misleads lerobot"
 

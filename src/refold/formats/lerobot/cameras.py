@@ -14,11 +14,9 @@ import av
 import numpy as np
 
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, located
 from refold.data.field import Field
-from refold.data.fingerprint import fingerprint
-from refold.data.storage import Location
 from refold.data.values import Array, Frames, resolve
+from refold.errors import DataError, UsageError, located
 from refold.formats.lerobot import stats
 from refold.formats.lerobot.columns import VideoColumn, VideoPicture
 from refold.formats.lerobot.declare import video_settings
@@ -27,6 +25,8 @@ from refold.media.video.clips import Clip, join
 from refold.media.video.encoding import encode
 from refold.media.video.pixels import frame_of_colours
 from refold.media.video.track import read_track
+from refold.storage import Location
+from refold.utils.fingerprint import fingerprint
 
 _READ_BYTES = 12 << 20
 _SHORTEST_PIECE = 48

@@ -12,10 +12,9 @@ import av
 import numpy as np
 
 from refold.data.column import Column, Reading, as_slice
-from refold.data.errors import DataError, located, warn
 from refold.data.field import Field
-from refold.data.storage import Location
 from refold.data.values import Array, Frames, Lazy, box
+from refold.errors import DataError, located, warn
 from refold.formats.lerobot.metadata import VideoSpan
 from refold.formats.lerobot.rows import RowFile, Rows
 from refold.media.codecs import EncodedImage
@@ -23,6 +22,7 @@ from refold.media.video.clips import Clip, cut
 from refold.media.video.decoding import Decoders
 from refold.media.video.pixels import DepthCodes, colours_of
 from refold.media.video.track import RESTORE, Track
+from refold.storage import Location
 
 Stored = TypeVar("Stored", bound="StoredColumn")
 
@@ -103,7 +103,7 @@ class TaskColumn(Column):
     def read(self, frames: Frames, reading: Reading) -> Array:
         distinct, positions = np.unique(reading.get(self._numbers, frames).astype(float), return_inverse=True)
         if unknown := [number for number in distinct.tolist() if number not in self._tasks]:
-            raise DataError(f"its task_index {unknown[0]:.0f} is not among the dataset's tasks. Mend the metadata.")
+            raise DataError(f"its task_index {unknown[0]:.0f} is not among the dataset's tasks. Fix the metadata.")
         return box(self._tasks[number] for number in distinct.tolist())[positions]
 
 
@@ -146,7 +146,7 @@ class EpisodeVideo:
         if is_full and span.overlaps:
             raise DataError(
                 "its time in the video overlaps another episode's, so one of them would get the wrong frames. "
-                "Mend `from_timestamp` and `to_timestamp` in the table of episodes."
+                "Fix `from_timestamp` and `to_timestamp` in the table of episodes."
             )
         # A file with a frame for each of its rows starts with the first of them, whatever its clock says.
         origin = int(times[0]) - round(span.file_start * rate) if is_full and len(times) else 0

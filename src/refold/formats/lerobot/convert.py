@@ -10,10 +10,9 @@ import numpy as np
 from refold.data.column import ArrayColumn, Column
 from refold.data.derived import Derived
 from refold.data.episode import Episode
-from refold.data.errors import UsageError, listing
 from refold.data.field import CONVERTED, Field
-from refold.data.instructions import instruction_of
 from refold.data.values import Array, box
+from refold.errors import UsageError, listing
 from refold.formats.base import Output
 from refold.formats.conversion import Conversion
 from refold.formats.lerobot.features import EMBEDDED_FORMATS, details_of, notes_of
@@ -27,7 +26,7 @@ _BYTE_INSTRUCTION = "observation/instruction"
 
 def to_lerobot(output: Output, is_v3: bool) -> Conversion:
     conversion = Conversion(output, "lerobot")
-    instruction = instruction_of(output.schema)
+    instruction = next(iter(output.schema.with_role("instruction")), None)
     for field in output.schema.values():
         origin = conversion.origin(field)
         key = origin.key if origin else field.key
@@ -43,7 +42,9 @@ def to_lerobot(output: Output, is_v3: bool) -> Conversion:
     if not conversion.keys:
         raise UsageError("no field is left that LeRobot could hold. Keep one.")
     if TASK not in conversion:
-        conversion.add(Field(TASK, "text", "string"), partial(_task, *_stand_in(instruction, conversion)))
+        conversion.add(
+            Field(TASK, "text", "string", role="instruction"), partial(_task, *_stand_in(instruction, conversion))
+        )
     for key, dtype in BOOKKEEPING.items():
         # They are worked out as the episode is written.
         stated = {} if conversion.is_foreign else getattr(output.source.schema.get(key), "native", {})

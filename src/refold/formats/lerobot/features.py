@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import MetadataError
 from refold.data.field import EPISODE_PREFIX, Field, Shape, describe_shape
 from refold.data.kinds import infer_kind
 from refold.data.schema import Schema
+from refold.errors import MetadataError
 from refold.formats.lerobot.arrow import layout_of
 from refold.formats.lerobot.layout import is_bookkeeping_of_episodes
 from refold.formats.lerobot.metadata import EpisodeEntry, Json

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from refold.data.errors import MetadataError
-from refold.data.storage import Location
+from refold.errors import MetadataError
 from refold.formats.provenance import WORK_FOLDER
+from refold.storage import Location
 
 V21 = "lerobot-v2.1"
 
@@ -53,7 +53,7 @@ def fill(template: str, **values: int | str) -> str:
 
     def value(match: re.Match[str]) -> str:
         if match[1] not in values:
-            raise MetadataError(f"the path template {template!r} has the unknown field {match[1]!r}. Mend it.")
+            raise MetadataError(f"the path template {template!r} has the unknown field {match[1]!r}. Fix it.")
         return str(values[match[1]]).zfill(int(match[2] or 0))
 
     return re.sub(r"\{(\w+)(?::(\d{0,2})d?)?\}", value, template).removeprefix("./")

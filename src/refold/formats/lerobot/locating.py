@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from refold.data.dataset import Shard
-from refold.data.errors import MetadataError, warn
-from refold.data.storage import FileInfo
+from refold.errors import MetadataError, warn
 from refold.formats.lerobot import layout
 from refold.formats.lerobot.metadata import EpisodeEntry, Json, VideoSpan, is_v3
 from refold.formats.lerobot.rows import Rows
+from refold.storage import FileInfo
 
 _SHARD_BYTES = 96 << 20
 

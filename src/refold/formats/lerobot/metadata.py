@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from refold.data.errors import MetadataError, located
-from refold.data.storage import FileInfo, Location
+from refold.errors import MetadataError, located
 from refold.formats import metadata
 from refold.formats.lerobot import layout
 from refold.formats.lerobot.arrow import parquet, unescaped
+from refold.storage import FileInfo, Location
 
 Json = dict[str, Any]
 
@@ -55,7 +55,7 @@ def read_info(folder: Location) -> Json:
         if info.get("storage_format") == "lance":
             raise MetadataError("it is stored with Lance, which refold does not read. Export it to Parquet and MP4.")
         if not 0 < info["fps"] < math.inf:
-            raise MetadataError(f"its frame rate is {info['fps']}. Mend it.")
+            raise MetadataError(f"its frame rate is {info['fps']}. Fix it.")
         info["features"] = {key: {**entry, "dtype": str(entry["dtype"])} for key, entry in info["features"].items()}
         return info
 

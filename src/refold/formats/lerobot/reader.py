@@ -11,17 +11,15 @@ from typing import Any
 import numpy as np
 
 from refold.data.column import ArrayColumn, Column, Reading
-from refold.data.combining import Combined, beside_each_other
 from refold.data.dataset import Dataset, Reader, Shard
 from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError, listing, located, warn
 from refold.data.field import Field
 from refold.data.kinds import attach_cameras, attach_rows
-from refold.data.recent import Recent
 from refold.data.schema import Schema
 from refold.data.splits import Span
-from refold.data.storage import FileInfo, Location
 from refold.data.values import Array, box, dense
+from refold.errors import DataError, MetadataError, listing, located, warn
+from refold.formats.combining import Combined, beside_each_other
 from refold.formats.lerobot import bookkeeping, features, layout, locating, metadata
 from refold.formats.lerobot.arrow import element_of, parquet
 from refold.formats.lerobot.columns import EpisodeVideo, ImageColumn, RowColumn, TaskColumn, VideoColumn, image_bytes
@@ -30,6 +28,8 @@ from refold.formats.lerobot.rows import RowFile, Rows
 from refold.formats.provenance import Provenance
 from refold.media.video.decoding import Decoders
 from refold.media.video.track import RESTORE, Track, read_track
+from refold.storage import FileInfo, Location
+from refold.utils.lru import SizedCache
 
 _CACHED_TRACK_BYTES = 32 << 20
 _TABLES_OF_STATISTICS = 64
@@ -41,7 +41,7 @@ _LARGE_BYTES = 8 << 10
 class LeRobotReader(Reader):
     format = "lerobot"
     # Shared by all datasets, as the blocks of rows are.
-    _tracks = Recent[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
+    _tracks = SizedCache[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
     _decoders = Decoders()
 
     def __init__(
@@ -74,7 +74,7 @@ class LeRobotReader(Reader):
             for fault, cause in (
                 bookkeeping.faults_of_tables(folder, self.files, entries) if self._is_v3 and not known else ()
             ):
-                warn(f"in {self.name}, {fault}. A copy by `refold run` mends that.", cause=cause)
+                warn(f"in {self.name}, {fault}. A copy by `refold run` fixes that.", cause=cause)
         with reading(folder / layout.MODALITY_FILE):
             self.schema = attach_rows(attach_cameras(features.as_annotations(schema, modality, self._tasks)))
         self.shards = locating.shards_of(self._splits, self.files)
@@ -115,7 +115,7 @@ class LeRobotReader(Reader):
                 elif not key.startswith("__index_level_"):  # What pandas leaves behind.
                     fields.append(describe.column(key, feature, first[key]))
         if "task_index" in first and layout.TASK not in first:
-            fields.append(Field(layout.TASK, "text", "string"))
+            fields.append(Field(layout.TASK, "text", "string", role="instruction"))
         self._of_episodes = describe.of_episodes(entries)
         for name, found in (("episodes", len(entries)), ("frames", sum(entry.length for entry in entries))):
             if self._info.get(f"total_{name}", found) != found:

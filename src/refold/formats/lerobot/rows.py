@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError
 from refold.data.field import Field
-from refold.data.recent import Recent
-from refold.data.storage import Location
 from refold.data.values import Array, Frames
+from refold.errors import DataError
 from refold.formats.lerobot.arrow import from_arrow, parquet
+from refold.storage import Location
+from refold.utils.lru import SizedCache
 
 _BLOCK_BYTES = 4 << 20
 _CACHED_BYTES = 32 << 20
@@ -94,8 +94,8 @@ class Rows:
     All datasets share that room, so that merging or mixing many takes no more of it than reading one.
     """
 
-    _files = Recent[RowFile](_CACHED_BYTES, lambda file: file.size)
-    _blocks = Recent[Block](_CACHED_BYTES, lambda block: block.size)
+    _files = SizedCache[RowFile](_CACHED_BYTES, lambda file: file.size)
+    _blocks = SizedCache[Block](_CACHED_BYTES, lambda block: block.size)
     _of_thread = threading.local()
 
     def __init__(self, folder: Location) -> None:
@@ -108,7 +108,7 @@ class Rows:
 
     def block(self, file: RowFile, number: int, key: str) -> Block:
         if key not in file.columns:
-            raise DataError("the file lacks this column, which the first file has. Mend it.", file=file.location)
+            raise DataError("the file lacks this column, which the first file has. Fix it.", file=file.location)
         group = key if key in self.large else ""
         wanted, held = (self, file.name, number, group), vars(self._of_thread)
         if group not in held or held[group][0] != wanted:

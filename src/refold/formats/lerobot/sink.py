@@ -10,9 +10,9 @@ import numpy as np
 
 from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
-from refold.data.errors import UsageError
 from refold.data.values import Array
-from refold.formats.base import Seen, Sink, Spread, Written
+from refold.errors import UsageError
+from refold.formats.base import KeptEpisode, ParallelMap, Sink, Written
 from refold.formats.lerobot import stats
 from refold.formats.lerobot.arrow import plain
 from refold.formats.lerobot.cameras import Camera, Reel, sample_of_copy
@@ -33,7 +33,7 @@ class Placement(NamedTuple):
 
     root: str
     """The dataset's folder with a slash, or nothing."""
-    episodes: Sequence[Seen]
+    episodes: Sequence[KeptEpisode]
     first_episode: int
     first_index: int
     file: int
@@ -47,14 +47,16 @@ class Placement(NamedTuple):
 
 
 class TaskSink(Sink):
-    def __init__(self, writer: LeRobotWriter, placement: Placement, spread: Spread, stack: ExitStack) -> None:
-        self._writer, self._placement, self._spread = writer, placement, spread
-        self._seen = [Seen(*episode) for episode in placement.episodes]
+    def __init__(
+        self, writer: LeRobotWriter, placement: Placement, parallel_map: ParallelMap, stack: ExitStack
+    ) -> None:
+        self._writer, self._placement, self._parallel_map = writer, placement, parallel_map
+        self._seen = [KeptEpisode(*episode) for episode in placement.episodes]
         self._folder = writer.output.folder / placement.root
         self._tasks = placement.tasks
         self._index = placement.first_index
         self._lines: list[EpisodeLine] = []
-        self._rows = RowWriter(self._folder, writer.schema, spread, stack)
+        self._rows = RowWriter(self._folder, writer.schema, parallel_map, stack)
         self._reels = {key: Reel(self._folder, writer.fps, stack) for key in writer.cameras}
         self._tallies = {field.key: stats.PixelTally(field) for field in writer.pictures}
 
@@ -107,7 +109,7 @@ class TaskSink(Sink):
         work = [(camera, frames) for camera in cameras for frames in camera.pieces(len(episode))]
         for start in range(0, len(work), _PIECES_AT_ONCE):
             batch = work[start : start + _PIECES_AT_ONCE]
-            pieces = self._spread(lambda item: item[0].encode(episode, item[1]), batch)
+            pieces = self._parallel_map(lambda item: item[0].encode(episode, item[1]), batch)
             for (camera, frames), piece in zip(batch, pieces, strict=True):
                 self._reels[camera.field.key].add_piece(piece.data, len(frames))
                 samples[camera.field.key] += piece.sample

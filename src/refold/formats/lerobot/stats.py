@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from refold.data.field import Field
-from refold.data.statistics import Statistics
-from refold.data.storage import Location
 from refold.data.values import Array, Frames
-from refold.formats.base import Spread
+from refold.formats.base import ParallelMap
 from refold.formats.lerobot.arrow import from_arrow, parquet, stacked
 from refold.formats.lerobot.metadata import Json
+from refold.statistics import Statistics
+from refold.storage import Location
 
 MOMENTS = ("min", "max", "mean", "std")
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
@@ -72,23 +72,25 @@ def _summary(lanes: Array) -> Array:
     return np.vstack([lanes[:, 0], lanes[:, -1], lanes.mean(axis=1), lanes.std(axis=1), quantiles.T])
 
 
-def pool_numbers(files: Sequence[Location], fields: Sequence[Field], count: int, spread: Spread) -> dict[str, Json]:
+def pool_numbers(
+    files: Sequence[Location], fields: Sequence[Field], count: int, parallel_map: ParallelMap
+) -> dict[str, Json]:
     """Over every frame that was written. Quantiles cannot be merged from episodes, so the files are read back."""
     pooled: dict[str, Json] = {}
     for start in range(0, len(fields), _FIELDS_AT_ONCE):
         group = fields[start : start + _FIELDS_AT_ONCE]
         pools = [(field, Statistics((width_of(field),), field.dtype)) for field in group]
-        for batches in _rounds(files, group, spread):
-            spread(partial(_add, batches), pools)
-        results = spread(lambda item: as_json(_result(item[1]), count), pools)
+        for batches in _rounds(files, group, parallel_map):
+            parallel_map(partial(_add, batches), pools)
+        results = parallel_map(lambda item: as_json(_result(item[1]), count), pools)
         pooled.update(zip((field.key for field in group), results, strict=True))
     return pooled
 
 
-def _rounds(files: Sequence[Location], fields: Sequence[Field], spread: Spread) -> Iterator[list[Any]]:
+def _rounds(files: Sequence[Location], fields: Sequence[Field], parallel_map: ParallelMap) -> Iterator[list[Any]]:
     rows = max(1, _BATCH_BYTES // sum(field.nominal_bytes for field in fields))
     batches, filled = [], 0
-    for batch in _batches(files, [field.key for field in fields], rows, spread):
+    for batch in _batches(files, [field.key for field in fields], rows, parallel_map):
         batches.append(batch)
         if (filled := filled + len(batch)) >= rows:
             yield batches
@@ -97,7 +99,7 @@ def _rounds(files: Sequence[Location], fields: Sequence[Field], spread: Spread) 
         yield batches
 
 
-def _batches(files: Sequence[Location], keys: Sequence[str], rows: int, spread: Spread) -> Iterator[Any]:
+def _batches(files: Sequence[Location], keys: Sequence[str], rows: int, parallel_map: ParallelMap) -> Iterator[Any]:
     """In order. v2.1 has a file for each episode, so workers read short files side by side."""
 
     def whole_if_short(file: Location) -> list[Any] | None:
@@ -107,7 +109,7 @@ def _batches(files: Sequence[Location], keys: Sequence[str], rows: int, spread: 
 
     for start in range(0, len(files), _FILES_AT_ONCE):
         some = files[start : start + _FILES_AT_ONCE]
-        for file, whole in zip(some, spread(whole_if_short, some), strict=True):
+        for file, whole in zip(some, parallel_map(whole_if_short, some), strict=True):
             if whole is not None:
                 yield from whole
                 continue
@@ -175,8 +177,8 @@ class PixelTally:
             if len(values):
                 values = values.astype(np.float64) / self._scale
                 mean = np.average(values, weights=counts)
-                spread = np.average((values - mean) ** 2, weights=counts)
-                moments[:, channel] = values[0], values[-1], mean, math.sqrt(spread)
+                variance = np.average((values - mean) ** 2, weights=counts)
+                moments[:, channel] = values[0], values[-1], mean, math.sqrt(variance)
                 self._count(channel, values if self._scale > 1 else _coarse(values), counts * (frames / counts.sum()))
         return moments
 

@@ -14,18 +14,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from refold.data.episode import Episode
-from refold.data.errors import DataError, located
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.data.storage import Location
 from refold.data.values import Array, Frames, resolve
-from refold.formats.base import Spread
+from refold.errors import DataError, located
+from refold.formats.base import ParallelMap
 from refold.formats.lerobot import arrow, stats
 from refold.formats.lerobot.columns import RowColumn
 from refold.formats.lerobot.convert import is_only_copied, is_picture
 from refold.formats.lerobot.layout import TASK
 from refold.media.codecs import EncodedImage, encode_image
 from refold.media.video import is_video
+from refold.storage import Location
 
 _LARGE_BYTES = 8 << 10
 _CHUNK_BYTES = 4 << 20  # A row group ends only between rounds of chunks, and is read as a whole.
@@ -42,8 +42,8 @@ def has_statistics(field: Field) -> bool:
 
 
 class RowWriter:
-    def __init__(self, folder: Location, schema: Schema, spread: Spread, stack: ExitStack) -> None:
-        self._folder, self._spread = folder, spread
+    def __init__(self, folder: Location, schema: Schema, parallel_map: ParallelMap, stack: ExitStack) -> None:
+        self._folder, self._parallel_map = folder, parallel_map
         self._fields = column_fields(schema)
         self._large = [
             f for f in self._fields if is_picture(f) or (has_statistics(f) and f.nominal_bytes > _LARGE_BYTES)
@@ -102,7 +102,7 @@ class RowWriter:
         convert = partial(self._large_columns, episode, set(stats.sampled_frames(len(episode)).tolist()))
         for first in range(0, len(chunks), _CHUNKS_AT_ONCE):
             batch = chunks[first : first + _CHUNKS_AT_ONCE]
-            for columns, sample in self._spread(convert, batch):
+            for columns, sample in self._parallel_map(convert, batch):
                 pending.append(columns)
                 for key in keys:
                     samples[key] += sample[key]

@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 
 from refold.data.field import EPISODE_PREFIX, Field
 from refold.data.schema import Schema
-from refold.data.storage import Location
 from refold.data.values import Array
 from refold.formats.lerobot import arrow, layout, stats
 from refold.formats.lerobot.layout import CHUNK
 from refold.formats.lerobot.metadata import Json
+from refold.storage import Location
 
 
 class VideoPlace(NamedTuple):

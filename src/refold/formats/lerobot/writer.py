@@ -13,11 +13,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, listing
 from refold.data.schema import Schema
-from refold.data.tasks import Task
 from refold.data.values import resolve
-from refold.formats.base import Finished, Look, Output, Seen, Sink, Spread, Writer, Written
+from refold.engines.tasks import Task
+from refold.errors import DataError, UsageError, listing
+from refold.formats.base import EpisodeSurvey, Finished, KeptEpisode, Output, ParallelMap, Sink, Writer, Written
 from refold.formats.lerobot import layout, stats
 from refold.formats.lerobot.cameras import Camera
 from refold.formats.lerobot.columns import VideoColumn
@@ -48,7 +48,7 @@ class _Totals:
         self.texts: dict[str, None] = {}
         self.copied_cameras: set[str] = set()
 
-    def add(self, task: int, episodes: Sequence[Seen]) -> None:
+    def add(self, task: int, episodes: Sequence[KeptEpisode]) -> None:
         if episodes:
             self.tasks.append(task)
         for episode in episodes:
@@ -59,8 +59,8 @@ class _Totals:
 
 class LeRobotWriter(Writer):
     OPTIONS = ("images",)
-    REDOES = tuple(layout.BOOKKEEPING)
-    SURVEYS = True
+    RECOMPUTED_KEYS = tuple(layout.BOOKKEEPING)
+    NEEDS_SURVEY = True
     VERSION: ClassVar[type[Version]] = V3
 
     def __init__(self, output: Output) -> None:
@@ -128,9 +128,9 @@ class LeRobotWriter(Writer):
                 texts[field.key] = [task if text == old else text for text, old, task in pairs]
         return episode, texts
 
-    def look(self, source: Episode, thorough: bool) -> Look:
+    def survey(self, source: Episode, thorough: bool) -> EpisodeSurvey:
         if not len(source):
-            return Look(losses=["LeRobot has no episode without frames"], is_held=False)
+            return EpisodeSurvey(losses=["LeRobot has no episode without frames"], is_held=False)
         episode, texts = self.converted(source)
         notes, videos = list(self._remarks_on_time(source)), {}
         losses = [f"{key}, which features.json does not declare" for key in source.native.get("rlds", {})]
@@ -151,7 +151,7 @@ class LeRobotWriter(Writer):
         is_whole = stored.get("length") == len(source) and TASK in source and TASK not in self.output.computed
         listed = stored["listed"] if is_whole and isinstance(stored["listed"], list) else ()
         used = list({text: None for own in (*texts.values(), listed) for text in own if isinstance(text, str)})
-        return Look({"tasks": used, "videos": videos}, notes, losses)
+        return EpisodeSurvey({"tasks": used, "videos": videos}, notes, losses)
 
     def _remarks_on_time(self, source: Episode) -> Iterator[str]:
         field = source.schema.get("timestamp")
@@ -177,7 +177,7 @@ class LeRobotWriter(Writer):
         for key in (key for key, field in self.schema.items() if field.per_episode):
             episode.read_once(key)
 
-    def arrange(self, seen: Sequence[Sequence[Seen]]) -> Iterator[Placement]:
+    def arrange(self, seen: Sequence[Sequence[KeptEpisode]]) -> Iterator[Placement]:
         placements = {}
         for split, root in self._roots.items():
             numbers = [task.number for task in self.output.tasks if task.span.split == split]
@@ -190,7 +190,7 @@ class LeRobotWriter(Writer):
             placements[split] = self._place(root, totals.episodes, map(seen.__getitem__, numbers))
         return (next(placements[task.span.split]) for task in self.output.tasks)
 
-    def _place(self, root: str, total: int, tasks: Iterable[Sequence[Seen]]) -> Iterator[Placement]:
+    def _place(self, root: str, total: int, tasks: Iterable[Sequence[KeptEpisode]]) -> Iterator[Placement]:
         every = 1 << (total // _SAMPLED_EPISODES).bit_length()
         sampled_frames = _SAMPLED_FRAMES // min(1 << total.bit_length(), _SAMPLED_EPISODES)
         first_episode = first_index = file = 0
@@ -209,20 +209,20 @@ class LeRobotWriter(Writer):
             first_index += sum(episode.length for episode in episodes)
 
     @contextmanager
-    def open(self, task: Task, spread: Spread, arrangement: Any) -> Iterator[Sink]:
+    def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> Iterator[Sink]:
         with ExitStack() as stack:
-            yield TaskSink(self, Placement(*arrangement), spread, stack)
+            yield TaskSink(self, Placement(*arrangement), parallel_map, stack)
 
     def _filled_splits(self) -> Iterator[tuple[str, _Totals]]:
         return ((split, totals) for split, totals in self._totals.items() if totals.episodes)
 
-    def gather(self, written: Sequence[Written], spread: Spread) -> None:
+    def gather(self, written: Sequence[Written], parallel_map: ParallelMap) -> None:
         numeric = list(filter(has_statistics, column_fields(self.schema)))
         for split, totals in self._filled_splits():
             root = self._roots[split]
             names = (name for number in totals.tasks for name in written[number].files)
             data = [self.output.folder / name for name in names if name.startswith(f"{root}data/")]
-            pooled = stats.pool_numbers(data, numeric, totals.frames, spread)
+            pooled = stats.pool_numbers(data, numeric, totals.frames, parallel_map)
             for field in self.pictures:
                 tallies = (written[number].facts[field.key] for number in totals.tasks)
                 pooled[field.key] = stats.PixelTally(field, tallies).result()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from refold.data.dataset import Reader
-from refold.data.storage import Location
 from refold.formats.base import FORMATS, Format, Writer, refuse_options
 from refold.formats.rlds.folders import holds_rlds
+from refold.storage import Location
 
 
 class Rlds(Format):

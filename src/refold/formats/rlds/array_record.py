@@ -10,12 +10,12 @@ import weakref
 from collections.abc import Callable
 from typing import IO, Any
 
-from refold.data.errors import DataError, MetadataError, require
-from refold.data.recent import Recent
-from refold.data.storage import Location
+from refold.errors import DataError, MetadataError, require
 from refold.formats.rlds.tfrecord import RESTORE, check_record_size
+from refold.storage import Location
+from refold.utils.lru import SizedCache
 
-_COPIES = Recent[IO[bytes]](1 << 30, lambda copy: os.fstat(copy.fileno()).st_size)
+_COPIES = SizedCache[IO[bytes]](1 << 30, lambda copy: os.fstat(copy.fileno()).st_size)
 
 
 class ArrayRecordShard:
@@ -45,7 +45,7 @@ class ArrayRecordShard:
         if records is None:
             raise MetadataError(
                 f"the shard holds {found} episodes, but dataset_info.json gives it {self._count}. "
-                "Mend its `shardLengths`, or restore the shard.",
+                "Fix its `shardLengths`, or restore the shard.",
                 cause="mismatch",
             )
         check_record_size(len(records[0]))
@@ -62,7 +62,7 @@ class ArrayRecordShard:
                 self._copy = weakref.ref(copy)
             return copy
 
-    def chart(self) -> None:
+    def index_files(self) -> None:
         """The file has an index of its own."""
 
     def payload_offset(self, index: int) -> int | None:

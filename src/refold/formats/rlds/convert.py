@@ -9,10 +9,10 @@ import numpy as np
 from refold.data.column import ArrayColumn, Column
 from refold.data.derived import Derived, each_array
 from refold.data.episode import Episode
-from refold.data.errors import UsageError
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array, box
+from refold.errors import UsageError
 from refold.formats.base import Output
 from refold.formats.conversion import Conversion, MakeColumn, Origin
 from refold.media.codecs import IMAGE_FORMATS, can_hold

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 
-from refold.data.errors import UsageError
 from refold.data.field import EPISODE_PREFIX, Field, Shape
 from refold.data.schema import Schema
+from refold.errors import UsageError
 from refold.formats.rlds.layout import STEPS, Leaf, leaves_of
 from refold.formats.rlds.tree import Node, make_node, shape_node
 from refold.media.codecs import IMAGE_FORMATS, can_hold

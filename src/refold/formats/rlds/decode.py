@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from refold.data import limits
 from refold.data.column import Column, Reading, as_slice
-from refold.data.errors import DataError, UsageError, located
 from refold.data.field import Field, describe_shape, shape_fits
 from refold.data.values import Array, Frames, box, dense, resolve
+from refold.errors import DataError, UsageError, located
 from refold.formats.rlds import example
 from refold.formats.rlds.example import BYTES, FLOATS, LIST_NAMES, Feature
 from refold.formats.rlds.layout import Leaf
 from refold.media.codecs import EncodedImage
+from refold.utils import limits
 
 
 def _mismatch(found: str) -> DataError:

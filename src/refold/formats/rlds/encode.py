@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.errors import DataError
 from refold.data.field import Field, describe_shape, shape_fits
 from refold.data.values import Array, is_boxed, resolve
+from refold.errors import DataError
 from refold.formats.rlds.example import FLOATS, Feature, encode_varints, make_feature
 from refold.formats.rlds.layout import Leaf, Storage
 from refold.media.codecs import Bytes, encode_images

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refold.data.errors import DataError
 from refold.data.values import Array
+from refold.errors import DataError
 from refold.media.codecs import Bytes
 
 BYTES, FLOATS, INTS = 1, 2, 3

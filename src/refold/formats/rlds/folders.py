@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from fnmatch import fnmatchcase
 
-from refold.data.errors import UsageError, listing, suggest
-from refold.data.storage import Location
+from refold.errors import UsageError, listing, suggest
 from refold.formats.provenance import WORK_FOLDER
+from refold.storage import Location
 
 INFO_FILE = "dataset_info.json"
 FEATURES_FILE = "features.json"

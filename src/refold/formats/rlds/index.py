@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refold.data.errors import warn
-from refold.data.fingerprint import fingerprint
-from refold.data.storage import FileInfo, Location
 from refold.data.values import Array
+from refold.errors import warn
 from refold.formats.rlds import example
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import BYTES, FLOATS, Feature
 from refold.formats.rlds.layout import Leaf
+from refold.storage import FileInfo, Location
+from refold.utils.fingerprint import fingerprint
 
 _VERSION = 1
 ABSENT = -1

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refold.data.dataset import Shard
-from refold.data.errors import MetadataError
+from refold.errors import MetadataError
 from refold.formats.rlds.tree import camel_case
 
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -44,7 +44,7 @@ def shards_of(info: Mapping[str, Any]) -> dict[str, list[Shard]]:
         name, template = str(split["name"]), split.get("filepathTemplate") or DEFAULT_TEMPLATE
         lengths = [int(length) for length in split.get("shardLengths", [])]
         if name in shards or min(lengths, default=0) < 0 or (not lengths and int(split.get("numBytes", 0))):
-            raise MetadataError(f"the split {name!r} is listed twice, or has no valid `shardLengths`. Mend the file.")
+            raise MetadataError(f"the split {name!r} is listed twice, or has no valid `shardLengths`. Fix the file.")
         shards[name] = [
             Shard(length, (shard_name(template, info["name"], name, file_format, index, len(lengths)),))
             for index, length in enumerate(lengths)

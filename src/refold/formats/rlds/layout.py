@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from refold.data import limits
-from refold.data.errors import DataError, MetadataError, located
 from refold.data.field import EPISODE_PREFIX, Field, Shape
 from refold.data.kinds import infer_kind
+from refold.errors import DataError, MetadataError, located
 from refold.formats.rlds.example import BYTES, FLOATS, INTS
 from refold.formats.rlds.tree import Node
 from refold.media.codecs import IMAGE_FORMATS, check_pixel_limit
+from refold.utils import limits
 
 STEPS = "steps"
 _DTYPES = {"bool", "string", "float16", "float32", "float64"} | {

@@ -14,11 +14,10 @@ from weakref import WeakValueDictionary
 
 from refold.data.dataset import Reader, Shard
 from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError, located, require
 from refold.data.kinds import attach_cameras, attach_rows
 from refold.data.schema import Schema
 from refold.data.splits import Span
-from refold.data.storage import Location, Ranges
+from refold.errors import DataError, MetadataError, located, require
 from refold.formats.metadata import reading
 from refold.formats.rlds.array_record import ArrayRecordShard
 from refold.formats.rlds.decode import RecordColumn
@@ -31,6 +30,7 @@ from refold.formats.rlds.seeking import Seeker
 from refold.formats.rlds.tfrecord import RESTORE, TFRecordShard
 from refold.formats.rlds.tree import camel_case, normalise
 from refold.media.codecs import sniff_format
+from refold.storage import Location, Ranges
 
 _CONTAINERS: Mapping[str, type[TFRecordShard | ArrayRecordShard]] = {
     "tfrecord": TFRecordShard,
@@ -73,7 +73,9 @@ class RldsReader(Reader):
         self._charted: dict[str, TFRecordShard | ArrayRecordShard] = {}
         found = self._sniff_image_formats()
         fields = (leaf.field(found.get(leaf.key), self._class_names(leaf)) for leaf in self.leaves)
-        self.schema = attach_rows(attach_cameras(Schema(fields)))
+        schema = attach_rows(attach_cameras(Schema(fields)))
+        # Here a `task` beside an instruction is rather the name of a family of tasks.
+        self.schema = schema.with_fields(schema.without(["task"]).with_guessed_roles().with_role("instruction"))
         self.can_seek = container == "tfrecord"
         self._seeker = Seeker(self.leaves, self.schema)
         self._indexes: dict[str, ShardIndex] = {}
@@ -82,10 +84,10 @@ class RldsReader(Reader):
     def __reduce__(self) -> tuple[Any, ...]:
         return RldsReader, (self.folder,), {"name": self.name, "location": self.location, "_opened": self._charted}
 
-    def chart(self, files: Collection[str]) -> None:
+    def index_files(self, files: Collection[str]) -> None:
         counts = {name: count for shards in self.shards.values() for count, (name,) in shards if name in self.files}
         self._charted |= {name: self._open(name, counts[name]) for name in files if name in counts}
-        list(self.folder.each(lambda shard: shard.chart(), self._charted.values()))
+        list(self.folder.each(lambda shard: shard.index_files(), self._charted.values()))
 
     def _open(self, name: str, count: int) -> TFRecordShard | ArrayRecordShard:
         if name not in self._opened:
@@ -196,7 +198,7 @@ def _length(columns: Mapping[str, RecordColumn]) -> int:
     for key, count in counts.items():
         if count != length:
             raise DataError(
-                f"it has {count} frames where other fields have {length}. Mend the episode.",
+                f"it has {count} frames where other fields have {length}. Fix the episode.",
                 cause="mismatch",
                 field=key,
             )

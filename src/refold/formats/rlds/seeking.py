@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from refold.data.column import Column, Reading
-from refold.data.errors import DataError, located
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.data.storage import Ranges
 from refold.data.values import Array, Frames, box, concatenate
+from refold.errors import DataError, located
 from refold.formats.rlds import example
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import BYTES, FLOATS, Feature
 from refold.formats.rlds.index import ABSENT, has_separate_frames, slots
 from refold.formats.rlds.layout import Leaf
 from refold.media.codecs import EncodedImage
+from refold.storage import Ranges
 
 
 class Seeker:

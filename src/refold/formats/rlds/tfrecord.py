@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from fastcrc import crc32
 
-from refold.data import limits
-from refold.data.errors import DataError, MetadataError
-from refold.data.storage import Location, Ranges
+from refold.errors import DataError, MetadataError
 from refold.media.codecs import Bytes
+from refold.storage import Location, Ranges
+from refold.utils import limits
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -75,7 +75,7 @@ class TFRecordShard:
         if index == self._count - 1 and stop < self._size:
             raise MetadataError(
                 f"the shard goes on past the {self._count} episodes that dataset_info.json gives it. "
-                "Mend its `shardLengths`, or restore the shard.",
+                "Fix its `shardLengths`, or restore the shard.",
                 cause="mismatch",
             )
         # numpy asks for huge pages, which makes a fresh buffer of this size several times cheaper to fill.
@@ -94,7 +94,7 @@ class TFRecordShard:
         """Of a record that has been read."""
         return self._offsets[index] + _HEADER.size
 
-    def chart(self) -> None:
+    def index_files(self) -> None:
         with suppress(DataError):  # Whoever reads that far will be told.
             self._find(self._file.ranges(), self._count - 1)
 

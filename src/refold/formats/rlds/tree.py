@@ -6,8 +6,8 @@ import json
 import re
 from typing import Any
 
-from refold.data import limits
-from refold.data.errors import MetadataError
+from refold.errors import MetadataError
+from refold.utils import limits
 
 Node = dict[str, Any]
 

@@ -13,11 +13,11 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from refold.data.episode import Episode
-from refold.data.errors import UsageError, listing, located
 from refold.data.schema import Schema
-from refold.data.tasks import Task
 from refold.data.values import Frames
-from refold.formats.base import Finished, Output, Sink, Spread, Writer, Written
+from refold.engines.tasks import Task
+from refold.errors import UsageError, listing, located
+from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
 from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
 from refold.formats.rlds.convert import to_rlds
 from refold.formats.rlds.declare import build_tree
@@ -97,10 +97,10 @@ class RldsWriter(Writer):
         return [name for name in others if name not in stale], notes
 
     @contextmanager
-    def open(self, task: Task, spread: Spread, arrangement: Any) -> Iterator[Sink]:
+    def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> Iterator[Sink]:
         name = self._shard_names[task.number]
         with (self.output.folder / name).create() as file:
-            yield _Shard(name, file, self._leaves, spread, self._converted)
+            yield _Shard(name, file, self._leaves, parallel_map, self._converted)
 
     def finish(self, written: Sequence[Written]) -> Finished:
         folder = self.output.folder
@@ -134,13 +134,18 @@ def _new_info(output: Output) -> dict[str, Any]:
 
 class _Shard(Sink):
     def __init__(
-        self, name: str, file: BinaryIO, leaves: Sequence[Leaf], spread: Spread, convert: Callable[[Episode], Episode]
+        self,
+        name: str,
+        file: BinaryIO,
+        leaves: Sequence[Leaf],
+        parallel_map: ParallelMap,
+        convert: Callable[[Episode], Episode],
     ) -> None:
         self._convert = convert
         self._name = name
         self._file = file
         self._leaves = leaves
-        self._spread = spread
+        self._parallel_map = parallel_map
         self._facts = {"episodes": 0, "bytes": 0}
 
     def add(self, episode: Episode) -> None:
@@ -168,7 +173,7 @@ class _Shard(Sink):
                     yield leaf, join([encode_frames(value, field, leaf)], leaf)
         for group in episode.groups(leaf.key for leaf in changed):
             leaves = [leaf for leaf in changed if leaf.key in group]
-            chunks = self._spread(partial(_encode_chunk, episode, leaves), episode.chunks(group))
+            chunks = self._parallel_map(partial(_encode_chunk, episode, leaves), episode.chunks(group))
             for position, leaf in enumerate(leaves):
                 yield leaf, join((chunk[position] for chunk in chunks), leaf)
 

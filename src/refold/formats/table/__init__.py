@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from refold.data.dataset import Reader
-from refold.data.errors import located, require
-from refold.data.storage import Location
+from refold.errors import located, require
 from refold.formats.base import FORMATS, Format, Writer, refuse_options
+from refold.storage import Location
 
 
 class _Table(Format):

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refold.data.errors import DataError
 from refold.data.field import Field
 from refold.data.values import Array, box, dense, is_boxed, resolve
+from refold.errors import DataError
 
 NATIVE = "table"
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from refold.data.errors import MetadataError, UsageError, suggest, warn
-from refold.data.flat import element_names
-from refold.data.storage import Location
+from refold.data.field import element_names
+from refold.errors import MetadataError, UsageError, suggest, warn
 from refold.formats.table.arrow import plain_type
 from refold.formats.table.layout import CsvOptions, find_layout, wrong_encoding
 from refold.formats.table.notation import Typing, truth_spellings
 from refold.formats.table.reader import TableFile, can_spread
 from refold.formats.table.spreadsheet import looks_escaped, unescape
+from refold.storage import Location
 from refold.transforms.options import parse_options
 
 _ROW_BYTES = 16 << 20
@@ -101,7 +101,7 @@ class DelimitedFile(TableFile):
     def _uneven(self, row: Any) -> MetadataError:
         return MetadataError(
             f"the row {row.text[:60]!r} has {row.actual_columns} cells, and the header {row.expected_columns} "
-            f"(cut at {self._layout.delimiter!r}). Mend it, or name the delimiter with `--read delimiter=MARK`, the "
+            f"(cut at {self._layout.delimiter!r}). Fix it, or name the delimiter with `--read delimiter=MARK`, the "
             "lines above the header with `--read skip_rows=N`, or the rows below it with `--read skip_footer=N`.",
             line=row.number,
         )
@@ -199,7 +199,7 @@ def _cast(name: str, cells: pa.ChunkedArray, recorded: pa.DataType) -> pa.Chunke
         return (cells.cast(pa.float32()) if recorded == pa.float16() else cells).cast(recorded)
     except pa.ArrowInvalid as error:
         raise MetadataError(
-            f"refold.json says that it holds {recorded}, and it does not ({error}). Mend the cell, or copy the file "
+            f"refold.json says that it holds {recorded}, and it does not ({error}). Fix the cell, or copy the file "
             "elsewhere to read it as it now is.",
             field=name,
         ) from None

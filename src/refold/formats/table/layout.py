@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, NonNegativeInt
 
-from refold.data.errors import MetadataError, warn
-from refold.data.storage import Location
+from refold.errors import MetadataError, warn
+from refold.storage import Location
 from refold.transforms.options import Options
 
 # In a tie the rarer one wins, since commas also turn up inside cells.

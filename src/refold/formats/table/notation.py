@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from refold.data.errors import MetadataError, warn
+from refold.errors import MetadataError, warn
 from refold.formats.table.layout import CsvOptions
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")

@@ -11,9 +11,9 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refold.data.errors import MetadataError
-from refold.data.storage import Location
+from refold.errors import MetadataError
 from refold.formats.table.reader import TableFile
+from refold.storage import Location
 
 _CACHE_BYTES = 128 << 20
 

@@ -14,14 +14,13 @@ import pyarrow as pa
 from refold.data.column import Column, Reading, as_slice
 from refold.data.dataset import Reader, Shard
 from refold.data.episode import Episode
-from refold.data.errors import DataError, MetadataError
-from refold.data.field import Field
-from refold.data.flat import element_names
+from refold.data.field import Field, element_names
 from refold.data.schema import Schema
-from refold.data.storage import Location
 from refold.data.values import Array, Frames, box, is_boxed
+from refold.errors import DataError, MetadataError
 from refold.formats.provenance import Provenance
 from refold.formats.table.arrow import NATIVE, field_of, to_values
+from refold.storage import Location
 
 SPLIT = "train"
 MOST_SPREAD = 16_384

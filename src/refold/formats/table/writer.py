@@ -15,12 +15,11 @@ from pyarrow import csv
 
 from refold.data.column import Reading
 from refold.data.episode import Episode
-from refold.data.errors import DataError, UsageError, located
-from refold.data.field import Field
-from refold.data.flat import element_names
-from refold.data.tasks import Task
+from refold.data.field import Field, element_names
 from refold.data.values import Frames
-from refold.formats.base import Finished, Output, Sink, Spread, Writer, Written
+from refold.engines.tasks import Task
+from refold.errors import DataError, UsageError, located
+from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
 from refold.formats.provenance import WORK_FOLDER
 from refold.formats.table.arrow import NATIVE, as_type, plain_type, source_type, to_arrow, to_lanes
 from refold.formats.table.reader import StoredColumn, can_spread
@@ -67,7 +66,7 @@ class TableWriter(Writer):
     def _join(self, batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None: ...
 
     @contextmanager
-    def open(self, task: Task, spread: Spread, arrangement: Any) -> Iterator[Sink]:
+    def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> Iterator[Sink]:
         name = f"{WORK_FOLDER}/rows/{task.number}.arrows"
         with (self.output.folder / name).create() as file:
             yield _Part(self, name, file)

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from refold.data.column import as_slice
-from refold.data.errors import located
 from refold.data.values import Array, Frames
+from refold.errors import located
 from refold.media.video.packets import is_well_formed, starts_afresh
 from refold.media.video.track import Track, bad_video, box
 

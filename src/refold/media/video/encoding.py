@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import av
 
-from refold.data.errors import UsageError
 from refold.data.field import Size
-from refold.data.workers import same_scheduling
+from refold.errors import UsageError
 from refold.media.video.clips import exact_rate
+from refold.utils.threads import same_scheduling
 
 AV1_PRESET = 12
 _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}

@@ -15,11 +15,11 @@ from typing import BinaryIO, NamedTuple
 import av
 import numpy as np
 
-from refold.data import limits
-from refold.data.errors import DataError
 from refold.data.field import Size
 from refold.data.values import Array
+from refold.errors import DataError
 from refold.media.codecs import check_pixel_limit
+from refold.utils import limits
 
 RESTORE = "Copy or download it again."
 _CODECS = {b"avcC": "h264", b"hvcC": "hevc", b"av1C": "av1"}

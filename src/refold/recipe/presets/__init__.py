@@ -9,9 +9,9 @@ import re
 from importlib import resources
 from string import Template
 
-from refold.data.errors import UsageError, listing
-from refold.data.storage import PathLike
+from refold.errors import UsageError, listing
 from refold.recipe.presets.open_x import DATASETS, SHORT_NAMES
+from refold.storage import PathLike
 
 POLICIES = ("gr00t", "octo", "openvla", "pi0", "smolvla")
 OPEN_X = "oxe/"

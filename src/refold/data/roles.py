@@ -1,0 +1,48 @@
+"""Guess what fields are for from their keys. This is the only place that does: all other code asks the schema."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from refold.data.field import GOAL_PREFIX, Field, Role
+
+_IN_ANY_GROUP = r"(.*[/.])?"
+_KEYS: Mapping[Role, Sequence[str]] = {
+    "action": ("action", "actions", r"actions?[/.].+", _IN_ANY_GROUP + "actions?", r"actions?_.+"),
+    "state": (
+        r"observation\.state",
+        "observation/state",
+        r"observation[/.]state[/.].+",
+        *(_IN_ANY_GROUP + name for name in ("state", "proprio", "robot_state", "robot_obs", "agent_pos", "qpos")),
+        r".*((joint|eef|ee|tcp|cartesian|gripper)_(q?pos|positions?|pose|quat|states?)|(?<![^/.])joints)",
+    ),
+    "instruction": (
+        *("task", "language_instruction", "natural_language_instruction", "instruction"),
+        *(rf".*/{name}" for name in ("task", "language_instruction", "natural_language_instruction", "instruction")),
+        _IN_ANY_GROUP + "(prompt|caption|language|(task|language)_description|.*instruction)",
+    ),
+    "reward": (r"(next[/.])?rewards?",),
+    "success": (r"(next[/.]|episode/(.*/)?)?(is_)?success",),
+    "time": (r"time_?stamps?", _IN_ANY_GROUP + "timestamp"),
+}
+"""For each role, patterns from the surest to the weakest. The first that matches any field decides."""
+
+
+def guess_roles(fields: Sequence[Field]) -> Iterator[Field]:
+    """The fields that get a role which none of them has yet."""
+    taken = {field.role for field in fields}
+    for role in (role for role in _KEYS if role not in taken):
+        free = [field for field in fields if field.role is None and can_have(role, field)]
+        # An episode's own text is the instruction only if its frames have none.
+        groups = [[field for field in free if not field.per_episode], free] if role == "instruction" else [free]
+        matches = ([f for f in own if re.fullmatch(key, f.key, re.IGNORECASE)] for own in groups for key in _KEYS[role])
+        yield from (field.replace(role=role) for field in next(filter(None, matches), ()))
+
+
+def can_have(role: Role, field: Field) -> bool:
+    if role == "instruction":
+        return field.dtype == "string" and not field.shape
+    is_added = field.key.startswith(GOAL_PREFIX) or (field.dtype == "bool" and field.key.endswith(("_mask", "_is_pad")))
+    holds_numbers = field.is_numeric and field.kind in ("array", "category", "tokens")
+    return holds_numbers and not is_added and (role == "success" or not field.per_episode)

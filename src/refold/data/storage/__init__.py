@@ -1,5 +1,0 @@
-"""All file access goes through `Location`: a path on a disk, or a URL. Callers can do only what a bucket can."""
-
-from refold.data.storage.location import FileInfo, Location, Lock, PathLike, Ranges, final_name
-
-__all__ = ["FileInfo", "Location", "Lock", "PathLike", "Ranges", "final_name"]

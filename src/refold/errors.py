@@ -1,0 +1,118 @@
+"""Errors that say where they happened. Each layer adds the part of the place that it knows."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import warnings
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any, Literal
+
+Cause = Literal["checksum", "undecodable", "mismatch", "out of step", "constant", "enlarged", "truncated", "skipped"]
+"""The kind of a fault, so that `refold check` need not read messages. A mismatch is one of data and metadata."""
+
+_PLACE_FORMATS = {
+    "source": "source {!r}",
+    "file": "{}",
+    "line": "line {}",
+    "split": "split {!r}",
+    "episode": "episode {}",
+    "rows": "rows {0[0]} to {0[1]}",
+    "sample": "sample {}",
+    "step": "{}",
+    "field": "field {!r}",
+    "frame": "frame {}",
+}
+
+
+def describe_place(**place: Any) -> str:
+    return ", ".join(form.format(place[name]) for name, form in _PLACE_FORMATS.items() if place.get(name) is not None)
+
+
+class RefoldError(Exception):
+    """Base of refold's errors. `place` holds whichever of file, split, episode, step, field, frame apply."""
+
+    def __init__(self, message: str, *, cause: Cause | None = None, **place: Any) -> None:
+        super().__init__(message)
+        self.message = message
+        self.cause = cause
+        self.place = place
+
+    def __str__(self) -> str:
+        where = describe_place(**self.place)
+        return f"{where}: {self.message}" if where else self.message
+
+
+class DataError(RefoldError, ValueError):
+    """The data is damaged, or is not what its schema says. The command exits with 1."""
+
+
+class MetadataError(DataError):
+    """A fault of the dataset as a whole, which skipping episodes would not fix."""
+
+
+class UsageError(RefoldError, ValueError):
+    """The call or the recipe is wrong. The command exits with 2."""
+
+
+class MissingKeyError(UsageError, KeyError):
+    """Also a KeyError, so that schemas and episodes behave as mappings do."""
+
+
+class RefoldWarning(UserWarning):
+    """Something that the user should know, and that does not stop the work. Its text names its own place."""
+
+    def __init__(self, message: str, *, cause: Cause | None = None, **place: Any) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.place = place
+
+
+class located:
+    """Add to the place of any refold error raised inside. What an inner layer said is kept."""
+
+    __slots__ = ("place",)
+
+    def __init__(self, **place: Any) -> None:
+        self.place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if isinstance(error, RefoldError):
+            error.place = {**self.place, **error.place}
+
+
+def warn(message: str, *, cause: Cause | None = None, **place: Any) -> None:
+    warnings.warn(RefoldWarning(message, cause=cause, **place), stacklevel=3)
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names for a message, cut short where there are many."""
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice closest to `word`, or else lists the choices."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    wanted = str(word).lower()
+    # A key given without its folders, or with the `steps/` that RLDS stores, is closer than any misspelling.
+    close = [c for c in by_lower_case if c.endswith((f"/{wanted}", f".{wanted}")) or wanted == f"steps/{c}"]
+    close = close or difflib.get_close_matches(wanted, by_lower_case, n=1)
+    if close:
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    return f"Choose from: {listing(by_lower_case.values(), 40)}." if by_lower_case else "There are none."
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"this needs the '{extra}' extra ({error}). In refold's folder, run: pip install '.[{extra}]'"
+        ) from error

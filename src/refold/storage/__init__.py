@@ -1,0 +1,5 @@
+"""All file access goes through `Location`: a path on a disk, or a URL. Callers can do only what a bucket can."""
+
+from refold.storage.location import FileInfo, Location, Lock, PathLike, Ranges, final_name
+
+__all__ = ["FileInfo", "Location", "Lock", "PathLike", "Ranges", "final_name"]

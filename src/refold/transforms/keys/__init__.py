@@ -1,0 +1,1 @@
+"""Steps that choose, name and describe fields of any kind."""

@@ -1,0 +1,1 @@
+"""Steps on the columns of a table."""

@@ -1,0 +1,1 @@
+"""Steps on instructions and other text."""

@@ -1,0 +1,68 @@
+"""Change what an episode's task is called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import model_validator
+
+from refold.data.dataset import Dataset
+from refold.data.field import CONVERTED, Field
+from refold.data.schema import Schema
+from refold.data.values import Array, box
+from refold.errors import UsageError, suggest, warn
+from refold.transforms.base import Transform, pick, transform
+from refold.transforms.ops import Compute, Part
+from refold.transforms.options import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ReplaceTasks(Compute):
+    old: Sequence[str]
+
+    def check(self, dataset: Dataset) -> None:
+        """LeRobot lists its tasks, so there a misspelt one can be told before any work."""
+        listed = [source.native.get("lerobot", {}).get("tasks") for source in dataset.reader.sources]
+        if self.field.key == "task" and all(listed):
+            known = [text for tasks in listed for text in tasks]
+            for text in self.old:
+                if text not in known:
+                    warn(f"set_task: the source has no task {text!r}. {suggest(text, known)}")
+
+
+@transform("set_task")
+class SetTask(Transform):
+    """Replace the text of the task, everywhere or text by text. It has no inverse.
+
+    Example:
+        set_task: {replace: {open the drawer: pull the top drawer open}}
+    """
+
+    text: str | None = option(None, "The task of every frame that `replace` does not cover.")
+    replace: Mapping[str, str] = option({}, "Old text to new text. Only a whole text matches.")
+    key: str | None = option(None, "The field. By default `task`, or the instruction of an RLDS dataset.")
+
+    @model_validator(mode="after")
+    def _has_a_text(self) -> SetTask:
+        if self.text is None and not self.replace:
+            raise ValueError("give `text` or `replace`")
+        return self
+
+    def bind(self, schema: Schema) -> Iterable[Part]:
+        field = pick(schema, [self.key], ["text"])[0] if self.key else next(iter(schema.with_role("instruction")), None)
+        if field is None:
+            if self.replace:
+                raise UsageError("there is no task or instruction to replace. Name its field with `key`.")
+            yield Compute(Field("language_instruction", "text", "string", role="instruction"), [], lambda: self.text)
+            return
+        if field.shape:
+            raise UsageError(f"{field.key!r} is {field.describe()}, and the step takes one text for each frame.")
+        # A task that a conversion had filled in now says something, so it must survive the way back.
+        was_filled_in = CONVERTED in field.native and field.native[CONVERTED]["key"] is None
+        changed = field.replace(native={}) if was_filled_in else field
+        yield _ReplaceTasks(changed, [field], self._texts, takes="columns", old=[*self.replace])
+
+    def _texts(self, values: Array) -> Array:
+        texts = (self.replace.get(text, text if self.text is None else self.text) for text in values.flat)
+        return box(texts, values.shape)

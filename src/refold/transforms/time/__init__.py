@@ -1,0 +1,1 @@
+"""Steps that choose episodes and frames, or give a frame its neighbours."""

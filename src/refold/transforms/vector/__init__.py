@@ -1,0 +1,1 @@
+"""Steps on vectors of numbers, such as actions and states."""

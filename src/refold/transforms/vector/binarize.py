@@ -1,0 +1,95 @@
+"""Turn a gripper's opening into open or closed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import FiniteFloat, model_validator
+
+from refold.data.column import Column, Reading
+from refold.data.episode import Episode
+from refold.data.field import Field
+from refold.data.schema import Schema
+from refold.data.values import Array, Frames, dense
+from refold.errors import DataError, located
+from refold.transforms.base import transform
+from refold.transforms.ops import AcrossFrames, Compute, Part
+from refold.transforms.options import option
+from refold.transforms.vector.dimensions import OnDimensions, as_vectors, require_finite
+
+
+@transform("binarize")
+class Binarize(OnDimensions):
+    """Replace values by 0 or 1, by a threshold or by the next settled state.
+
+    With `settled`, a value within `between` takes the state that the episode reaches next. If it reaches none,
+    those frames all take the episode's last value as it is, as in OpenVLA. There is no inverse.
+
+    Example:
+        binarize: {keys: [action], dims: [-1]}
+    """
+
+    method: Literal["threshold", "settled"] = option("threshold", "How a value is decided.")
+    threshold: FiniteFloat = option(0.5, "A value above it gives 1.")
+    between: tuple[float, float] = option((0.05, 0.95), "For `settled`: below the first is 0, above the second is 1.")
+    flip: bool = option(False, "Swap 0 and 1 in the result, for a dataset where high means closed.")
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Any:
+        has_unused = self.threshold != 0.5 if self.method == "settled" else self.between != (0.05, 0.95)
+        if has_unused:
+            raise ValueError("`threshold` goes with `method: threshold`, and `between` with `method: settled`")
+        if not self.between[0] <= self.between[1]:
+            raise ValueError("`between` takes two rising numbers")
+        return self
+
+    def bind(self, schema: Schema) -> Iterable[Part]:
+        for field in self.fields(schema):
+            if self.method == "settled":
+                yield AcrossFrames(field, [field], partial(self._column, field))
+            else:
+                yield Compute(field, [field], partial(self._decide, field), takes="arrays")
+
+    def _column(self, field: Field, episode: Episode) -> Column:
+        return _WholeEpisode(episode, field, partial(self._decide, field))
+
+    def _decide(self, field: Field, values: Array) -> Array:
+        vectors = as_vectors(values, field)
+        treated = self.treated(field, vectors.shape[-1])
+        require_finite(vectors, treated, np.arange(len(vectors)) if self.method == "settled" else None)
+        # In the values' own precision, where a stored 0.95 equals the limit of 0.95.
+        low, high, threshold = np.array(
+            [*self.between, self.threshold], field.dtype if "float" in field.dtype else float
+        )
+        decided: Array = vectors > threshold
+        if self.method == "settled":
+            is_open = vectors > high
+            settled = is_open | (vectors < low)
+            frames = np.arange(len(vectors)).reshape(-1, *[1] * (vectors.ndim - 1))
+            following = np.minimum.accumulate(np.where(settled, frames, len(vectors) - 1)[::-1])[::-1]
+            decided = np.take_along_axis(np.where(settled, is_open, vectors), following, axis=0)
+        decided = 1 - decided if self.flip else decided
+        return np.where(treated, decided, vectors).astype(field.dtype).reshape(np.shape(values))
+
+
+class _WholeEpisode(Column):
+    """A function of all the frames of a column, worked out when the first of them is read."""
+
+    def __init__(self, episode: Episode, field: Field, function: Callable[[Array], Array]) -> None:
+        self._source, self._length = episode.columns[field.key], len(episode)
+        self._field, self._function = field, function
+        self.frame_bytes = self._source.frame_bytes
+
+    @cached_property
+    def _values(self) -> Array:
+        with located(field=self._field.key):
+            values = dense(Reading().get(self._source, np.arange(self._length)), self._field)
+            if values is None:
+                raise DataError("it is absent, or of another length, in some frames. Use `method: threshold`.")
+            return self._function(values)
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        return self._values[frames]

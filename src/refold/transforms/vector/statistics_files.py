@@ -1,0 +1,120 @@
+"""Statistics in the JSON files of OpenVLA, openpi and LeRobot."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from refold.errors import DataError, UsageError, listing, located, suggest, warn
+from refold.statistics import Moments
+from refold.storage import Location, PathLike
+from refold.utils import limits
+
+Entry = Mapping[str, Any]
+"""The statistics of one field, such as `mean` or `q01`, each a list with a number for every dimension."""
+LAYOUTS = ("openvla", "openpi", "lerobot")
+
+_STATISTIC = re.compile(r"min|max|mean|std|mask|count|q[\d.]+")
+_OCTO_NAMES = {"p01": "q01", "p99": "q99"}
+_ACTIONS = ("action", "actions")
+_STATES = ("observation/state", "observation.state", "state", "observation/proprio", "proprio")
+_NAMES_BY_LAYOUT = {"openvla": ("action", "proprio"), "openpi": ("actions", "state"), "lerobot": ("action", _STATES[1])}
+
+
+def usual_names(key: str) -> list[str]:
+    """What a file may call the field `key`, best first."""
+    return [key, key.replace("/", "."), *next((names for names in (_ACTIONS, _STATES) if key in names), ())]
+
+
+def read_statistics(path: PathLike | Location, dataset: str | None) -> dict[str, Entry]:
+    """The entries of a file in any of the layouts. `dataset` chooses where it holds several sets."""
+    file = Location.of(path)
+    info = file.info()
+    if info is None or file.is_folder():
+        raise UsageError(f"no statistics file at {file}. A relative path starts at the working folder.")
+    with located(file=file):
+        if info.size > limits.METADATA_BYTES:
+            raise DataError(f"it is past the limit of {limits.METADATA_BYTES >> 20} MiB.")
+        data = _merged_episodes(file) if file.name.endswith(".jsonl") else file.read_json()
+        return entries_of(data, dataset)
+
+
+def entries_of(data: Any, dataset: str | None) -> dict[str, Entry]:
+    data = data.get("norm_stats", data) if isinstance(data, Mapping) else {}
+    sets = {name: found for name, inner in _items(data) if (found := _entries(inner))}
+    if sets and dataset is None and len(sets) > 1:
+        raise UsageError(f"it has statistics of {listing(sets)}. Say which with `dataset: NAME`.")
+    if dataset is not None and dataset not in sets:
+        raise UsageError(f"it has no dataset {dataset!r}. {suggest(dataset, sets) if sets else 'Remove the option.'}")
+    entries = sets[dataset or next(iter(sets))] if sets else _entries(data)
+    if not entries:
+        raise UsageError(
+            "it holds no statistics. Give OpenVLA's dataset_statistics.json, openpi's norm_stats.json, "
+            "LeRobot's stats.json, or a mapping such as {action: {mean: [...], std: [...]}}."
+        )
+    return entries
+
+
+def _items(data: Any) -> list[tuple[str, Any]]:
+    return [(str(name), value) for name, value in data.items()] if isinstance(data, Mapping) else []
+
+
+def _entries(data: Any) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {}
+    for key, given in _items(data):
+        named = {_OCTO_NAMES.get(name, name): value for name, value in _items(given) if value is not None}
+        entry = {name: v for name, v in named.items() if _STATISTIC.fullmatch(name) and not isinstance(v, Mapping)}
+        if entry:
+            entries[key] = {name: v.tolist() if hasattr(v, "tolist") else v for name, v in entry.items()}
+    return entries
+
+
+def _merged_episodes(file: Location) -> dict[str, Entry]:
+    """LeRobot 2.1 keeps only each episode's statistics. Quantiles cannot be pooled from those."""
+
+    def moments(entry: Entry) -> Moments:
+        low, high, mean, std = (np.array(entry[name], np.float64) for name in ("min", "max", "mean", "std"))
+        return Moments(np.array(entry["count"][0]), low, high, mean, std**2 * entry["count"][0])
+
+    try:
+        episodes = [json.loads(line)["stats"] for line in file.read().splitlines() if line.strip()]
+        merged = {key: functools.reduce(Moments.merge, (moments(e[key]) for e in episodes)) for key in episodes[0]}
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise DataError(f"this is not LeRobot's episodes_stats.jsonl ({error!r}). Restore the file.") from None
+    return {key: {"min": m.min, "max": m.max, "mean": m.mean, "std": m.std, "count": m.n} for key, m in merged.items()}
+
+
+def laid_out(entries: Mapping[str, Entry], layout: str, dataset: str, episodes: int | None) -> dict[str, Any]:
+    """The JSON of a file in one of the layouts, from entries by field."""
+    if layout not in LAYOUTS:
+        raise UsageError(f"statistics have no format {layout!r}. {suggest(layout, LAYOUTS)}")
+    action, state = _NAMES_BY_LAYOUT[layout]
+    needed = ("mean", "std", "min", "max", "q01", "q99")[: {"openpi": 2, "lerobot": 4, "openvla": 6}[layout]]
+    named: dict[str, Entry] = {}
+    for key, entry in entries.items():
+        name = action if key in _ACTIONS else state if key in _STATES else key
+        name = name.replace("/", ".") if layout == "lerobot" else name
+        if name in named:
+            raise UsageError(f"{layout} calls both {key!r} and another field {name!r}. Rename one of them.")
+        if missing := [statistic for statistic in needed if statistic not in entry]:
+            raise UsageError(f"{layout} needs {listing(missing)} of {key!r}. Fit it, with `method: quantile`.")
+        if layout != "openvla" and not all(entry.get("mask", ())):
+            note = "Its file has no place for that, so the code that reads it must leave them too."
+            warn(f"some dimensions of {key!r} are left as they are, which {layout} does not do. {note}")
+        named[name] = {statistic: np.asarray(value).tolist() for statistic, value in entry.items()}
+    if layout == "openpi":
+        kept = ("mean", "std", "q01", "q99")
+        return {"norm_stats": {name: {s: entry.get(s) for s in kept} for name, entry in named.items()}}
+    if layout == "lerobot":
+        return {
+            name: {s: np.atleast_1d(value).tolist() for s, value in entry.items() if s != "mask"}
+            for name, entry in named.items()
+        }
+    frames = next((int(np.max(entry["count"])) for entry in named.values() if "count" in entry), None)
+    counts = {name: n for name, n in (("num_transitions", frames), ("num_trajectories", episodes)) if n is not None}
+    return {dataset: {name: {s: entry[s] for s in (*needed, "mask")} for name, entry in named.items()} | counts}

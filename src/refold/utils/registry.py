@@ -1,0 +1,83 @@
+"""Names for transforms, functions and formats. Recipes and datasets hold names, never import paths."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar
+
+from refold.errors import UsageError, suggest, warn
+
+T = TypeVar("T")
+ENTRY_POINT_GROUP = "refold.plugins"
+
+
+class Registry(Generic[T]):
+    """Our own entries register themselves when the modules of `packages` are imported, on first need."""
+
+    def __init__(self, noun: str, packages: Sequence[str] = ()) -> None:
+        self._noun = noun
+        self._packages = packages
+        self._entries: dict[str, T] = {}
+
+    def add(self, name: str, entry: T) -> None:
+        if not _origin(entry).startswith("refold."):
+            self._load_ours()
+        # The same definition may come again: a notebook cell that is rerun, a module that is reloaded.
+        if name in self._entries and _origin(self._entries[name]) != _origin(entry):
+            owner = _origin(self._entries[name])
+            raise UsageError(f"the {self._noun} {name!r} is already registered by {owner}. Choose another name.")
+        self._entries[name] = entry
+
+    def __contains__(self, name: str) -> bool:
+        # Cheapest first, since every command pays for this at its start.
+        for package in self._packages:
+            if name not in self._entries and name in _modules_of(package):
+                importlib.import_module(f"{package}.{name}")
+        if name not in self._entries:
+            self._load_ours()
+        if name not in self._entries:
+            _load_entry_points()
+        return name in self._entries
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self:
+            raise UsageError(
+                f"no {self._noun} {name!r}. {suggest(name, self)} If it is your own, pass --plugin MODULE."
+            )
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        """Ours first. Installed plugins are imported only if the caller gets that far."""
+        self._load_ours()
+        known = list(self._entries)
+        yield from known
+        _load_entry_points()
+        yield from [name for name in self._entries if name not in known]
+
+    def _load_ours(self) -> None:
+        for package in self._packages:
+            for module in _modules_of(package):
+                importlib.import_module(f"{package}.{module}")
+
+
+@functools.cache
+def _modules_of(package: str) -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__)]
+
+
+def _origin(entry: object) -> str:
+    return f"{getattr(entry, '__module__', '')}.{getattr(entry, '__qualname__', '')}"
+
+
+@functools.cache
+def _load_entry_points() -> None:
+    from importlib.metadata import entry_points
+
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            entry_point.load()
+        except Exception as error:
+            warn(f"the installed plugin {entry_point.name!r} could not be loaded: {error!r}")

@@ -1,0 +1,182 @@
+"""The report's pictures. Each part has a budget of bytes, so the page's size does not depend on the dataset's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from refold.check.check import Check
+from refold.check.pieces import origins_of, with_origins
+from refold.check.roles import actions_of, is_instruction, states_of
+from refold.check.values import leaves, read_lanes
+from refold.data.column import Reading
+from refold.data.episode import Episode
+from refold.data.schema import Schema
+from refold.data.splits import Span
+from refold.data.values import Frames
+from refold.errors import DataError
+from refold.recipe.plan import Plan
+from refold.viewer.charts import Plot, plot
+from refold.viewer.preview import cameras_in, data_url, element_at, preview
+
+T = TypeVar("T")
+_MOST_CAMERAS = 8
+_PLAYERS = 3
+_MOST_STOPS = 60
+_PLAYER_BYTES = 1_300_000
+_STILL_BYTES = 1_300_000
+_STILL_SIDE, _MOVING_SIDE = 384, 320
+
+
+class Still(NamedTuple):
+    url: str
+    label: str
+    is_tiny: bool
+
+    @classmethod
+    def of(cls, image: Image.Image, label: str) -> Still:
+        return cls(data_url(image), label, max(image.size) < 160)
+
+
+class Pair(NamedTuple):
+    key: str
+    place: str
+    stills: list[Still]
+
+
+class Player(NamedTuple):
+    place: str
+    instruction: str
+    stops: list[int]
+    """The frames that the slider stops at, as the source numbers them."""
+    positions: list[float]
+    """Where those are on the plots, from 0 to 100."""
+    cameras: dict[str, list[str | None]]
+    plots: list[Plot]
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    return [items[i] for i in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
+
+
+def _sources(check: Check, count: int) -> Iterator[tuple[str, Episode]]:
+    for split, start, _ in spread(check.examples, count):
+        with suppress(DataError):
+            yield f"{split} {start}", with_origins(check.dataset.block(Span(split, start, start + 1)))
+
+
+def _still(episode: Episode, key: str, frame: int, label: str, reading: Reading | None = None) -> list[Still]:
+    with suppress(DataError):  # The findings tell of damage.
+        if shown := preview(episode, key, frame, _STILL_SIDE, reading):
+            image, (height, width) = shown
+            return [Still.of(image, f"{label} · {height}×{width}" if label else f"{height}×{width}")]
+    return []
+
+
+def _within_budget(pairs: Iterator[Pair]) -> list[Pair]:
+    kept, size = [], 0
+    for pair in pairs:
+        size += sum(len(still.url) for still in pair.stills)
+        if size > _STILL_BYTES:
+            break
+        if pair.stills:
+            kept.append(pair)
+    return kept
+
+
+def _seed(example: int, frame: int) -> tuple[int, ...]:
+    return 0, example, frame
+
+
+def frames(check: Check) -> list[Pair]:
+    """Each camera before and after the recipe, with random steps drawn as in training."""
+    return _within_budget(_before_and_after(check))
+
+
+def _before_and_after(check: Check) -> Iterator[Pair]:
+    plan = check.plan
+    heirs = {camera.key: _heir(plan, camera.key) for camera in cameras_in(plan.input)[:_MOST_CAMERAS]}
+    if not heirs:
+        return
+    for number, (place, source) in enumerate(_sources(check, max(1, 6 // len(heirs)))):
+        if (output := plan.run(source)) is None or not len(output):
+            continue
+        frame = len(output) // 2
+        origin, reading = int(origins_of(output)[frame]), Reading(partial(_seed, number))
+        for key, heir in heirs.items():
+            stills = _still(source, key, origin, "before" if plan.steps else "")
+            if heir is not None and plan.steps:
+                stills += _still(output, heir, frame, "after" if heir == key else f"as {heir}", reading)
+            yield Pair(key, f"{place}, frame {origin}" if len(source) > 1 else place, stills)
+
+
+def _heir(plan: Plan, camera: str) -> str | None:
+    """The output that this camera becomes, under its own name or a new one."""
+    for field in cameras_in(plan.schema):
+        inputs = plan.lineage[field.key].inputs if field.key in plan.lineage else {field.key}
+        if camera in inputs and (field.key == camera or field.key not in plan.input):
+            return field.key
+    return None
+
+
+def twins(check: Check) -> list[Pair]:
+    """Each colour camera as `prepare` leaves it, beside itself with red and blue swapped."""
+    return _within_budget(_twins(check))
+
+
+def _twins(check: Check) -> Iterator[Pair]:
+    images = [f for f in cameras_in(check.repairs.schema) if f.kind == "image" and f.channels in (3, 4, None)]
+    for place, source in _sources(check, 2 if len(images) == 1 else 1):
+        if not (episode := check.repairs.run(source)):
+            continue
+        for field in images[:_MOST_CAMERAS]:
+            unmarked = episode.with_columns(episode.columns, Schema([field]))
+            with suppress(DataError):
+                if shown := preview(unmarked, field.key, len(episode) // 2, _STILL_SIDE):
+                    image, swapped = shown[0], Image.merge("RGB", shown[0].split()[::-1])
+                    stills = [Still.of(image, "as it is"), Still.of(swapped, "red and blue swapped")]
+                    yield Pair(field.key, place, stills)
+
+
+def players(check: Check) -> Iterator[Player]:
+    if check.is_table:
+        return
+    for place, source in _sources(check, _PLAYERS):
+        with suppress(DataError):
+            episode = check.repairs.run(source)
+            if episode is not None and len(episode) > 1:
+                yield _player(place, episode)
+
+
+def _player(place: str, episode: Episode) -> Player:
+    schema = episode.schema
+    keys = [field.key for field in cameras_in(schema) if not field.per_episode][:_MOST_CAMERAS]
+    stops: Frames = np.array(spread(range(len(episode)), _MOST_STOPS))
+    first = sum(len(_moving(episode, key, 0) or "") for key in keys)
+    stops = np.array(spread(stops.tolist(), max(2, _PLAYER_BYTES // max(1, first))))
+    cameras = {key: [_moving(episode, key, stop) for stop in stops.tolist()] for key in keys}
+    while len(stops) > 2 and sum(len(url or "") for urls in cameras.values() for url in urls) > _PLAYER_BYTES:
+        kept = spread(range(len(stops)), max(2, len(stops) * 4 // 5))
+        stops, cameras = stops[kept], {key: [urls[i] for i in kept] for key, urls in cameras.items()}
+    signals = [*actions_of(schema)[:3], *states_of(schema)[:2]]
+    texts = (element_at(episode, field.key, 0) for field in schema.values() if is_instruction(field))
+    return Player(
+        place,
+        next((text for cell in texts for text in leaves(cell) if text), ""),
+        origins_of(episode)[stops].tolist(),
+        (100 * stops / (len(episode) - 1)).round(2).tolist(),
+        cameras,
+        [plot(field, read_lanes(episode, field), stops) for field in signals],
+    )
+
+
+def _moving(episode: Episode, key: str, frame: int) -> str | None:
+    with suppress(DataError):
+        if shown := preview(episode, key, frame, _MOVING_SIDE):
+            return data_url(shown[0], quality=72)
+    return None

@@ -1,0 +1,152 @@
+"""The report as one HTML file, which loads nothing and runs no script but its own."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+import warnings
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from functools import partial
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from refold._version import __version__
+from refold.check.check import Check
+from refold.check.findings import Finding, Fix, tally
+from refold.check.roles import is_action, is_instruction
+from refold.check.step_limits import RangeMeter, TextMeter
+from refold.storage import Location, PathLike
+from refold.storage.access import plain_url
+from refold.viewer import charts, gallery
+from refold.viewer.notebook import legible
+from refold.viewer.plan_tables import field_rows, step_rows
+
+_MOST_BYTES = 9_500_000
+_MOST_HISTOGRAMS = 160
+_MOST_WORD_LISTS = 12
+_MOST_WORDS = 20
+_MOST_TOKENS = 80
+
+
+class Distribution(NamedTuple):
+    key: str
+    about: str
+    histograms: list[charts.Histogram]
+
+
+class Token(NamedTuple):
+    id: int
+    text: str
+    is_cut: bool
+
+
+class Words(NamedTuple):
+    key: str
+    about: str
+    different: int
+    rows: list[tuple[str, int, list[Token]]]
+
+
+def write_page(result: Check | Finding, source: str, file: PathLike | Location) -> None:
+    """`result` is a check that has run, or the damage that kept the dataset from opening."""
+    source = plain_url(source)  # The page gets passed around.
+    assets = resources.files("refold.viewer") / "assets"
+    template, style, script = ((assets / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_text)
+    environment.filters["grouped"] = "{:,}".format
+    environment.filters["trusted"] = Markup  # For what this package computed: pictures and paths.
+    environment.filters["prose"] = _prose
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")  # The findings hold them.
+        parts: dict[str, Any] = _parts(result) if isinstance(result, Check) else {"name": source, "findings": [result]}
+    render = partial(
+        environment.from_string(template).render,
+        source=source,
+        tally=tally(parts["findings"]),
+        version=__version__,
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    # The parts' own budgets keep the page small enough, unless nearly all of its text has to be escaped.
+    while len(page := render(**parts).encode()) > _MOST_BYTES and (parts["words"] or parts["players"]):
+        (parts["words"] or parts["players"]).pop()
+    Location.of(file).write(page)
+
+
+def _as_text(value: Any) -> Any:
+    return legible(value, 600) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _prose(message: str) -> Markup:
+    """A message as a sentence, with what it has between backticks as code."""
+    text = re.sub(r"^(step|prepare|the) ", lambda start: start[0].capitalize(), legible(message, 900))
+    parts = re.split(r"`([^`]+)`", text)
+    return Markup().join(Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts))
+
+
+def _parts(check: Check) -> dict[str, Any]:
+    twins = gallery.twins(check)
+    return {
+        "check": check,
+        "name": check.dataset.reader.name,
+        "findings": check.findings,
+        "players": list(gallery.players(check)),
+        "frames": gallery.frames(check),
+        "twins": twins,
+        "flip": twins and Fix.of({"flip_channels": {"keys": [twins[0].key]}}),
+        "distributions": list(_distributions(check)),
+        "words": list(_words(check))[:_MOST_WORD_LISTS],
+        "fields": list(field_rows(check.plan)),
+        "steps": list(step_rows(check.plan)),
+    }
+
+
+def _distributions(check: Check) -> Iterator[Distribution]:
+    meters = [meter for meter in check.meters if isinstance(meter, RangeMeter)]
+    metered = {meter.field.key for meter in meters}
+    others = sorted((key for key in check.profiles if key not in metered), key=lambda key: not is_action(key))
+    listed = [*((m.profile, m) for m in meters), *((check.profiles[key], None) for key in others)]
+    room, singles = _MOST_HISTOGRAMS, []
+    for profile, meter in listed:
+        if room > 0 and (histograms := list(charts.histograms(profile, meter))):
+            room -= len(histograms)
+            if not profile.field.shape and (meter is None or check.is_table):
+                singles += histograms
+                continue
+            about = f"as {meter.step.label} gets it" if meter else ""
+            yield Distribution(profile.field.key, about, histograms)
+    if singles:
+        yield Distribution("", "", singles)
+
+
+def _words(check: Check) -> Iterator[Words]:
+    meters = [meter for meter in check.meters if isinstance(meter, TextMeter)]
+    for meter in meters:
+        common = _most_common(meter.examples)
+        rows = []
+        for text, count in common:
+            (kept,), (ids,) = meter.limit.encode([text]), meter.limit.encode_uncut([text])
+            # A tokenizer may cut at either end, and keeps its markers.
+            blocks = SequenceMatcher(None, ids[:1000], kept[:1000], autojunk=False).get_matching_blocks()
+            stays = {start + n for start, _, size in blocks for n in range(size)}
+            tokens = [Token(i, meter.limit.spell(i)[:24], n not in stays) for n, i in enumerate(ids[:_MOST_TOKENS])]
+            rows.append((text, count, tokens))
+        yield Words(meter.field.key, f"as {meter.step.label} gets it", len(meter.examples), rows)
+    schema = check.repairs.schema
+    for key in sorted(check.words, key=lambda key: not is_instruction(schema[key])):
+        counts = check.words[key]
+        # Values that hardly repeat, such as file names, say nothing in a list of the most common.
+        is_a_name = not is_instruction(schema[key]) and max(counts.values(), default=0) <= 2 < len(counts) / 4
+        if counts and not is_a_name and key not in [meter.field.key for meter in meters]:
+            yield Words(key, "", len(counts), [(text, count, []) for text, count in _most_common(counts)])
+
+
+def _most_common(counts: dict[str, int]) -> list[tuple[str, int]]:
+    return sorted(counts.items(), key=lambda item: -item[1])[:_MOST_WORDS]
