@@ -5,7 +5,9 @@ from __future__ import annotations
 import difflib
 import importlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Literal
 
@@ -85,8 +87,52 @@ class located:
             error.place = {**self.place, **error.place}
 
 
-def warn(message: str, *, cause: Cause | None = None, **place: Any) -> None:
-    warnings.warn(RefoldWarning(message, cause=cause, **place), stacklevel=3)
+Listener = Callable[[Warning], object]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def warn(message: str | Warning, *, cause: Cause | None = None, **place: Any) -> None:
+    """Tell the user of something that does not stop the work, as a `RefoldWarning`."""
+    warning = message if isinstance(message, Warning) else RefoldWarning(message, cause=cause, **place)
+    if listener := _listener.get():
+        listener(warning)
+    else:
+        warnings.warn(warning, stacklevel=3)
+
+
+@contextmanager
+def redirect_warnings(listener: Listener | None = None) -> Iterator[Listener]:
+    """Hand each different warning from `warn` to `listener`, or drop it if there is none.
+
+    This holds for the calling thread and the work that it gives to a `ThreadPool`, and for no other thread.
+    """
+    heard: dict[str, Warning] = {}
+
+    def once(warning: Warning) -> None:
+        if listener and heard.setdefault(str(warning), warning) is warning:
+            listener(warning)
+
+    token = _listener.set(once)
+    try:
+        yield once
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def redirect_all_warnings(listener: Listener) -> Iterator[None]:
+    """The same for `warnings.warn` too, which plugins and libraries call.
+
+    Python has only a process-wide hook for that, so this is for code that owns its process: the command, a Ray worker.
+    """
+    with redirect_warnings(listener) as outermost, warnings.catch_warnings():
+
+        def show(warning: Any, *_: object, **__: object) -> None:
+            (_listener.get() or outermost)(warning)
+
+        warnings.simplefilter("always", RefoldWarning)
+        warnings.showwarning = show
+        yield
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
+from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,7 +42,9 @@ def load_plugin(name: str) -> None:
         raise UsageError("a plugin is code, so it is not fetched from a URL. Download it, and name the file.")
     path = Path(name)
     folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
-    sys.path.insert(0, str(folder.resolve()))
+    # A plugin may import its neighbours at any time, so its folder stays on the path. No other folder is put there.
+    if any((folder / f"{module.partition('.')[0]}{suffix}").exists() for suffix in ("", *all_suffixes())):
+        sys.path[:] = dict.fromkeys([str(folder.resolve()), *sys.path])
     try:
         imported = importlib.import_module(module)
     except RefoldError:

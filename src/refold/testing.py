@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import copy
 import json
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import Field, mask_key, shape_fits
 from refold.data.schema import Schema
-from refold.errors import RefoldWarning
+from refold.errors import redirect_warnings
 from refold.formats.memory import MemoryReader
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
@@ -80,8 +79,7 @@ def check_transform(step: Transform | Mapping[str, Any] | str, dataset: Dataset 
     `apply_batch` agree; a saved recipe does the same; a seed fixes the draws; the inverse meets its bound.
     """
     dataset = make_dataset() if dataset is None else dataset
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RefoldWarning)
+    with redirect_warnings():
         recipe = Recipe.from_dict([step]).fit(dataset)
         reloaded = Recipe.from_dict(json.loads(json.dumps(recipe.to_dict())))
         _require(reloaded == recipe, "the recipe is another after saving and loading")

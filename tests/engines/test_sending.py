@@ -5,14 +5,17 @@ import pickle
 import shutil
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 from ray import cloudpickle
 
 import refold
+from refold.engines import shipping
 from refold.engines.base import Engine, Worker
 from refold.engines.own_code import OwnCode
+from refold.errors import warn
 from refold.recipe import scanning as passes
 from refold.rewriting.planning import plan_job
 from refold.rewriting.rewrite import run_job
@@ -126,3 +129,13 @@ def test_an_installed_plugin_of_another_release_is_refused():
 def test_a_wrong_choice_of_engine(tmp_path, options, message):
     with pytest.raises(refold.UsageError, match=message):
         refold.rewrite(make_dataset(), tmp_path / "out", to="rlds", **options)
+
+
+def test_a_worker_sends_its_warnings_back_with_their_causes(monkeypatch):
+    def task(*_):
+        warn("ours", cause="mismatch", episode=3)
+        warnings.warn("a library's", RuntimeWarning, stacklevel=1)
+
+    monkeypatch.setattr(shipping, "_work_of", lambda reference: None)
+    ours, other = pickle.loads(pickle.dumps(shipping.serve([None], task, None))).warnings
+    assert (str(ours), ours.cause, ours.place, str(other)) == ("ours", "mismatch", {"episode": 3}, "a library's")

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import islice
 
@@ -28,12 +26,13 @@ from refold.check.values import read_lanes
 from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.splits import Span
-from refold.errors import Cause, DataError, RefoldWarning
+from refold.errors import Cause, DataError, RefoldWarning, redirect_warnings
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.recipe.round_trip import RoundTrip, round_trips
 from refold.recipe.scanning import Scanner
 from refold.statistics import Moments
+from refold.utils.threads import ThreadPool
 
 _MOST_WORKERS = 8
 _SINGLE_PICTURES_DECODED = 2000
@@ -44,17 +43,13 @@ _MEASURED: set[Cause] = {"out of step", "constant", "enlarged", "truncated", "sk
 
 @contextmanager
 def _collect_warnings() -> Iterator[list[RefoldWarning]]:
-    """refold's warnings from any thread, each once. Others are dropped."""
     collected: list[RefoldWarning] = []
 
-    def collect(warning: Warning | str, *_: object, **__: object) -> None:
+    def collect(warning: Warning) -> None:
         if isinstance(warning, RefoldWarning) and warning.cause not in _MEASURED:
             collected.append(warning)
 
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        warnings.simplefilter("default", RefoldWarning)
-        warnings.showwarning = collect  # type: ignore[assignment]
+    with redirect_warnings(collect), np.errstate(all="ignore"):
         yield collected
 
 
@@ -150,7 +145,7 @@ class Check:
     def _read_all(self, workers: int, progress: Progress | None) -> None:
         blocks = (block for span in self.dataset.spans for block in self.dataset.blocks(span, self.plan.takes_rows))
         done = 0
-        with ThreadPoolExecutor(workers, thread_name_prefix="refold") as pool:
+        with ThreadPool(workers) as pool:
             while batch := list(islice(blocks, workers * (1 if self.is_table else 8))):
                 for piece in (piece for pieces in pool.map(self._look_at, batch) for piece in pieces):
                     self._add(piece)
@@ -158,16 +153,17 @@ class Check:
                     if progress:
                         progress(done, len(self.dataset))
 
-    def _look_at(self, span: Span) -> list[Piece]:
+    def _look_at(self, block: Span) -> list[Piece]:
+        return [piece for _, piece in block.bisect(self._look_once, lambda piece: piece.failed)]
+
+    def _look_once(self, span: Span) -> Piece:
         piece, source = Piece(span, self.is_table, self.dataset.reader.folder), None
         with piece.guard(can_filter=False):
             source = with_origins(self.dataset.block(span))
         if source is not None:
             with piece.guard(), np.errstate(all="ignore"):
                 self._look_into(source, piece)
-        if piece.failed and span.episodes > 1:  # Halving finds the row to name.
-            return [part for half in span.halves() for part in self._look_at(half)]
-        return [piece]
+        return piece
 
     def _look_into(self, source: Episode, piece: Piece) -> None:
         repairs = self.repairs

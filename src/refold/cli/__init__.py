@@ -7,7 +7,6 @@ import errno
 import gc
 import os
 import sys
-import warnings
 from typing import Annotated
 
 import typer
@@ -15,7 +14,7 @@ import typer
 from refold._version import __version__
 from refold.cli import check, demo, fit, inspect, invert, mod, presets, run, transforms
 from refold.cli.printing import complain
-from refold.errors import DataError, RefoldError, RefoldWarning
+from refold.errors import DataError, RefoldError, redirect_all_warnings
 
 app = typer.Typer(
     help="One recipe for robot-learning data: rewrite a dataset, feed training, run on the robot.",
@@ -56,25 +55,21 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 for success, 1 for bad data or failing storage, and 2 for a bad call or recipe."""
-    # The workers are ours. A pool of BLAS threads would only slow the start.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Without this, the interpreter searches every module's objects for cycles as it ends.
-    atexit.register(gc.freeze)
-    with warnings.catch_warnings():
-        warnings.simplefilter("default", RefoldWarning)
-        warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+    if arguments is None:  # The process is the command's own, and not that of a program which calls it.
+        arguments = sys.argv[1:]
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # A pool of BLAS threads would only slow the start.
+        atexit.register(gc.freeze)  # Or else Python searches every module's objects for cycles as it ends.
+    with redirect_all_warnings(lambda warning: complain("warning", str(warning))):
         try:
             app(arguments, prog_name="refold")
         except RefoldError as error:
             can_skip = "episode" in error.place and type(error) is DataError
-            rewriting = {"run", "mod", "invert"} & set((sys.argv[1:] if arguments is None else arguments)[:1])
+            rewriting = {"run", "mod", "invert"} & set(arguments[:1])
             complain("error", f"{error}{' --skip-bad leaves such episodes out.' if can_skip and rewriting else ''}")
             sys.exit(1 if isinstance(error, DataError) else 2)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             remedy = " Make room and run the same command again: finished work is kept." if full else ""
-            complain(
-                "error",
-                f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.{remedy}",
-            )
+            place = f"{error.filename}: " if error.filename else ""
+            complain("error", f"{place}{error.strerror or error}.{remedy}")
             sys.exit(1)

@@ -202,18 +202,18 @@ class Dataset:
         self, block: Span, use: Callable[[Span, Episode], R], skip_bad: bool, fetched: Episode | None = None
     ) -> list[tuple[Span, R | DataError]]:
         """What `use` makes of a block. One that fails is halved until the bad episode is found, to raise or to skip."""
-        try:
-            source = self.block(block) if fetched is None else fetched
-            with located(**source.place):
-                return [(block, use(block, source))]
-        except MetadataError:
-            raise
-        except DataError as error:
-            if block.episodes == 1:
-                if not skip_bad:
+
+        def outcome(span: Span) -> R | DataError:
+            try:
+                source = fetched if fetched is not None and span == block else self.block(span)
+                with located(**source.place):
+                    return use(span, source)
+            except DataError as error:
+                if isinstance(error, MetadataError) or (span.episodes == 1 and not skip_bad):
                     raise
-                return [(block, error)]
-        return [result for half in block.halves() for result in self.attempt(half, use, skip_bad)]
+                return error
+
+        return list(block.bisect(outcome, lambda result: isinstance(result, DataError)))
 
     def at_rate(self, fps: float) -> Dataset:
         """The same episodes, known to have been recorded at this frame rate."""

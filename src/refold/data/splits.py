@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from refold.errors import UsageError, suggest
 
+R = TypeVar("R")
 _TERM = re.compile(r"(?P<name>[^\[\]]+?)\s*(?:\[(?P<slice>[^\[\]]*)\])?")
 _BOUND = re.compile(r"(?P<number>-?\d[\d_]*(?:\.\d*)?)\s*(?P<unit>%|shard)?")
 _EXAMPLES = "Write it like train, train[:100], train[10%:90%], train[2shard] or train[:5]+val."
@@ -27,9 +28,15 @@ class Span(NamedTuple):
     def episodes(self) -> int:
         return self.stop - self.start
 
-    def halves(self) -> tuple[Span, Span]:
-        middle = (self.start + self.stop) // 2
-        return self._replace(stop=middle), self._replace(start=middle)
+    def bisect(self, attempt: Callable[[Span], R], has_failed: Callable[[R], bool]) -> Iterator[tuple[Span, R]]:
+        """What `attempt` makes of these episodes. Where it fails, they are halved until each bad one stands alone."""
+        result = attempt(self)
+        if self.episodes > 1 and has_failed(result):
+            middle = (self.start + self.stop) // 2
+            for half in (self._replace(stop=middle), self._replace(start=middle)):
+                yield from half.bisect(attempt, has_failed)
+        else:
+            yield self, result
 
 
 def parse_splits(expression: str, shard_lengths: Mapping[str, Sequence[int]]) -> list[Span]:

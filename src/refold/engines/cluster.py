@@ -7,10 +7,9 @@ import logging
 import os
 import socket
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlsplit
@@ -19,9 +18,9 @@ import ray
 from ray._private.services import canonicalize_bootstrap_address
 
 from refold.engines.base import Engine, Work, Worker
-from refold.engines.shipping import Reply, serve, stand_by, write_briefing
-from refold.errors import UsageError, warn
-from refold.utils.threads import usable_cores
+from refold.engines.shipping import Reply, do_nothing, pack, serve
+from refold.errors import UsageError, redirect_warnings, warn
+from refold.utils.threads import ThreadPool, usable_cores
 
 W = TypeVar("W", bound=Work)
 T = TypeVar("T")
@@ -46,7 +45,7 @@ class Cluster(Engine):
         self._is_ours = False
         self._serve = ray.remote(num_cpus=1, max_retries=_RETRIES)(serve)
         self._work: Any = None
-        self._briefing: Any = None
+        self._shipment: Any = None
         self._cpus, self._counted = 0, -float("inf")
 
     def close(self) -> None:
@@ -63,9 +62,8 @@ class Cluster(Engine):
             options |= {"num_cpus": self.workers or usable_cores(), "include_dashboard": False}
         try:
             if self._address != "local":
-                _knock(self._address)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", FutureWarning)  # About Ray's plans for accelerators.
+                _require_server(self._address)
+            with redirect_warnings():  # The command would print Ray's plans for accelerators.
                 ray.init(self._address, **options)
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             if "Authentication" in type(error).__name__:  # Older releases of Ray lack the class.
@@ -81,10 +79,10 @@ class Cluster(Engine):
 
     def ship(self, work: Work) -> None:
         if work is not self._work:
-            briefing = write_briefing(work)
+            shipment = pack(work)
             self._connect()
-            self._work, self._briefing = work, ray.put(briefing)
-            list(self.in_order(work, stand_by, [None]))  # What one worker cannot do, none is likely to.
+            self._work, self._shipment = work, ray.put(shipment)
+            list(self.in_order(work, do_nothing, [None]))  # What one worker cannot do, none is likely to.
 
     def _capacity(self) -> int:
         """How many tasks to have under way. It bounds what this process holds, however many there are."""
@@ -96,8 +94,8 @@ class Cluster(Engine):
         return limit or _TASKS_A_CPU * max(1, self._cpus)
 
     def _submit(self, do: Callable[..., Any], task: Any) -> Any:
-        # In a list, so that a worker fetches the briefing only if it has not read it yet.
-        return self._serve.remote([self._briefing], do, task)
+        # In a list, so that a worker fetches the shipment only if it has not read it yet.
+        return self._serve.remote([self._shipment], do, task)
 
     def run(
         self,
@@ -111,7 +109,7 @@ class Cluster(Engine):
         waiting = iter(tasks)
         running: dict[Any, T] = {}
         noting: deque[Future[None]] = deque()
-        with ThreadPoolExecutor(_BOOKKEEPERS, thread_name_prefix="refold") as bookkeepers:
+        with ThreadPool(_BOOKKEEPERS) as bookkeepers:
             try:
                 while True:
                     while len(running) < self._capacity() and (task := next(waiting, None)) is not None:
@@ -143,7 +141,7 @@ class Cluster(Engine):
             _stop([reference for reference, _ in running])
 
 
-def _knock(address: str) -> None:
+def _require_server(address: str) -> None:
     """See that a gRPC server is there, since Ray itself would go on trying for many minutes."""
     if address.startswith("http"):
         raise ValueError("this is the address of a dashboard")
@@ -173,8 +171,8 @@ def _receive(reference: Any, task: object) -> Reply:
             f"Ray could not finish {task or 'a task'} ({cause}). Run the same command again: finished work is kept. "
             "If the same task fails, it crashes its worker or needs more memory",
         ) from None
-    for message, category in reply.warnings:
-        warnings.warn(message, category, stacklevel=1)
+    for warning in reply.warnings:
+        warn(warning)
     if reply.error:
         raise reply.error
     return reply

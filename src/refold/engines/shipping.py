@@ -12,7 +12,6 @@ import pickle
 import socket
 import sys
 import types
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,12 +22,12 @@ from refold._version import __version__
 from refold.data.dataset import Reader
 from refold.engines.base import Worker
 from refold.engines.own_code import OwnCode
-from refold.errors import RefoldError, RefoldWarning, UsageError
+from refold.errors import RefoldError, RefoldWarning, UsageError, redirect_all_warnings, redirect_warnings
 from refold.storage.access import access_environment
 from refold.utils.fingerprint import fingerprint
 from refold.utils.threads import keep_freed_memory
 
-_briefed: dict[Any, Any] = {}
+_unpacked: dict[Any, Any] = {}
 
 
 class Shipment(NamedTuple):
@@ -42,7 +41,7 @@ class Shipment(NamedTuple):
 class Reply(NamedTuple):
     result: Any = None
     episodes: int = 0
-    warnings: Sequence[tuple[str, type[Warning]]] = ()
+    warnings: Sequence[Warning] = ()
     error: Exception | None = None
 
 
@@ -64,12 +63,12 @@ class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
 
-def write_briefing(work: Any) -> Shipment:
+def pack(work: Any) -> Shipment:
     file = io.BytesIO()
     pickler = _NotingPickler(file)
     try:
         pickler.dump(work)
-        pickler.dump([(reader, _outline(reader)) for reader in pickler.readers])
+        pickler.dump([(reader, _fingerprint_of(reader)) for reader in pickler.readers])
     except (pickle.PicklingError, TypeError) as error:
         raise UsageError(
             f"the work cannot be sent to Ray's workers ({error}). Define your own steps in a module, and import that."
@@ -77,55 +76,54 @@ def write_briefing(work: Any) -> Shipment:
     return Shipment(__version__, access_environment(), OwnCode.of(pickler.modules), file.getvalue())
 
 
-def _read_briefing(briefing: Shipment) -> Any:
-    if briefing.version != __version__:
-        raise UsageError(f"it has refold {__version__}, not {briefing.version}. Install the same on every node.")
-    if "AWS_ACCESS_KEY_ID" in briefing.environment:  # The node's token would belong to another key.
+def _unpack(shipment: Shipment) -> Any:
+    if shipment.version != __version__:
+        raise UsageError(f"it has refold {__version__}, not {shipment.version}. Install the same on every node.")
+    if "AWS_ACCESS_KEY_ID" in shipment.environment:  # The node's token would belong to another key.
         os.environ.pop("AWS_SESSION_TOKEN", None)
-    os.environ.update(briefing.environment)
+    os.environ.update(shipment.environment)
     if fsspec_config := sys.modules.get("fsspec.config"):  # It reads the environment as it is imported.
         fsspec_config.set_conf_env(fsspec_config.conf)
     keep_freed_memory()
     try:
-        briefing.code.install()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The user was told when the work was planned.
-            unpickler = pickle.Unpickler(io.BytesIO(briefing.work))
+        shipment.code.install()
+        with redirect_warnings():  # The user was told when the work was planned.
+            unpickler = pickle.Unpickler(io.BytesIO(shipment.work))
             work, readers = unpickler.load(), unpickler.load()
     except ImportError as error:
         raise UsageError(f"your own steps cannot be imported ({error}). Install that on every node.") from None
-    for reader, outline in readers:
-        if _outline(reader) != outline:
+    for reader, expected in readers:
+        if _fingerprint_of(reader) != expected:
             raise UsageError(f"{reader.folder} holds other data here. Use a bucket, or a folder that all nodes share.")
     return work
 
 
-def _outline(reader: Reader) -> str:
+def _fingerprint_of(reader: Reader) -> str:
     sizes = [reader.files.get(name, (None,))[0] for own in reader.shards.values() for s in own for name in s.files]
     return fingerprint([reader.shards, sizes])
 
 
 def _work_of(reference: Any) -> Any:
-    if reference not in _briefed:
-        _briefed.clear()
+    if reference not in _unpacked:
+        _unpacked.clear()
         try:
-            _briefed[reference] = _read_briefing(ray.get(reference))
+            _unpacked[reference] = _unpack(ray.get(reference))
         except RefoldError as error:
             raise UsageError(f"on the Ray node {socket.gethostname()}: {error}") from None
-    return _briefed[reference]
+    return _unpacked[reference]
 
 
-def stand_by(work: Any, task: None, worker: Worker) -> None:
-    """A task for which it is enough to have read the briefing."""
+def do_nothing(work: Any, task: None, worker: Worker) -> None:
+    """A task for which it is enough to have unpacked the shipment."""
 
 
-def serve(briefing: Sequence[Any], do: Callable[[Any, Any, Worker], Any], task: Any) -> Reply:
+def serve(shipment: Sequence[Any], do: Callable[[Any, Any, Worker], Any], task: Any) -> Reply:
     """Errors and warnings go back as values, so that the user sees them as the local engine shows them."""
     worker = Worker()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default", RefoldWarning)
+    caught: list[Warning] = []
+    with redirect_all_warnings(caught.append):
         try:
-            reply = Reply(do(_work_of(briefing[0]), task, worker), worker.episodes)
+            reply = Reply(do(_work_of(shipment[0]), task, worker), worker.episodes)
         except PermissionError as error:
             message = f"on the Ray node {socket.gethostname()}, {error.strerror}"
             hint = (
@@ -136,5 +134,5 @@ def serve(briefing: Sequence[Any], do: Callable[[Any, Any, Worker], Any], task: 
             reply = Reply(error=PermissionError(error.errno, message + hint, error.filename))
         except (RefoldError, OSError) as error:
             reply = Reply(error=error)
-    ours = [(str(each.message), RefoldWarning if each.category is RefoldWarning else UserWarning) for each in caught]
-    return reply._replace(warnings=ours)
+    # Another library's class may not exist where the reply is read.
+    return reply._replace(warnings=[w if type(w) is RefoldWarning else UserWarning(str(w)) for w in caught])

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from refold.engines.base import Engine, Work, Worker
-from refold.utils.threads import keep_freed_memory, usable_cores
+from refold.utils.threads import ThreadPool, keep_freed_memory, usable_cores
 
 W = TypeVar("W", bound=Work)
 T = TypeVar("T")
@@ -29,22 +29,22 @@ class Threads(Engine):
         on_episodes: Callable[[int], None] = lambda count: None,
     ) -> None:
         # With a bucket, half of the threads compute while the others wait for it.
-        crew = _Crew(self.workers or usable_cores() * (2 if work.is_remote else 1), on_episodes)
-        crew.run(lambda task: on_result(task, do(work, task, crew)), tasks, self._tasks_at_once)
+        workers = _Workers(self.workers or usable_cores() * (2 if work.is_remote else 1), on_episodes)
+        workers.run(lambda task: on_result(task, do(work, task, workers)), tasks, self._tasks_at_once)
 
 
 class _Stopped(Exception):
     """Unwinds a task once another has failed."""
 
 
-class _Crew(Worker):
+class _Workers(Worker):
     """Workers take whole tasks. One that finds none left helps the others with their frames."""
 
     def __init__(self, workers: int, on_episode: Callable[[int], None] = lambda count: None) -> None:
         self._on_episode = on_episode
         keep_freed_memory()
         self._workers = workers
-        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="refold")
+        self._pool = ThreadPool(workers)
         self._lock = threading.Lock()
         self._idle = 0
         self._stopping = threading.Event()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +19,7 @@ from refold.loader.order import Order, SampleIndices, Shuffle
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
 from refold.recipe.sources import sources_of
-from refold.utils.threads import keep_freed_memory
+from refold.utils.threads import ThreadPool, keep_freed_memory
 
 if TYPE_CHECKING:
     from refold.loader.samples import Samples
@@ -166,7 +166,7 @@ class Loader:
 
     def _batches(self, epoch: int, numbers: Sequence[int]) -> Generator[dict[str, Any], None, None]:
         """These batches of a pass, in ascending order. It leaves the loader's position alone."""
-        pool = ThreadPoolExecutor(max(1, self._workers), thread_name_prefix="refold")
+        pool = ThreadPool(max(1, self._workers))
         ahead: deque[_Round] = deque()
         try:
             for _, own in groupby(numbers, lambda number: number // self._batches_per_round):
@@ -183,7 +183,7 @@ class Loader:
     def _pieces_ahead(self) -> int:
         return 1 if self._batches_per_round > 1 else max(1, self._workers * _PIECES_AHEAD_PER_WORKER)
 
-    def _start(self, pool: ThreadPoolExecutor, epoch: int, numbers: Sequence[int]) -> _Round:
+    def _start(self, pool: ThreadPool, epoch: int, numbers: Sequence[int]) -> _Round:
         size, end = self._batch_size, self._order.per_rank
         positions = [np.arange(number * size, min(end, (number + 1) * size)) for number in numbers]
         draws = self._order.at(np.concatenate(positions), epoch)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
+
+from refold.utils.threads import ThreadPool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,7 +18,7 @@ def prefetch_map(function: Callable[[T], R], items: Iterable[T], threads: int) -
     if not threads:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="refold")
+    pool = ThreadPool(threads)
     ahead: deque[Future[R]] = deque()
     try:
         for item in items:

@@ -3,9 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
+from typing import Any, TypeVar
+
+R = TypeVar("R")
+
+
+class ThreadPool(ThreadPoolExecutor):
+    """Runs work in the context of the thread that submits it, so that its warnings go where that thread's do."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads, thread_name_prefix="refold")
+
+    def submit(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
+        return super().submit(copy_context().run, function, *args, **kwargs)
 
 
 def usable_cores() -> int:

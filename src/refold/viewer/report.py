@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-import warnings
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import partial
@@ -21,6 +20,7 @@ from refold.check.check import Check
 from refold.check.findings import Finding, Fix, tally
 from refold.check.roles import is_action, is_instruction
 from refold.check.step_limits import RangeMeter, TextMeter
+from refold.errors import redirect_warnings
 from refold.storage import Location, PathLike
 from refold.storage.access import plain_url
 from refold.viewer import charts, gallery
@@ -62,8 +62,7 @@ def write_page(result: Check | Finding, source: str, file: PathLike | Location) 
     environment.filters["grouped"] = "{:,}".format
     environment.filters["trusted"] = Markup  # For what this package computed: pictures and paths.
     environment.filters["prose"] = _prose
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # The findings hold them.
+    with redirect_warnings(), np.errstate(all="ignore"):  # The findings hold them.
         parts: dict[str, Any] = _parts(result) if isinstance(result, Check) else {"name": source, "findings": [result]}
     render = partial(
         environment.from_string(template).render,

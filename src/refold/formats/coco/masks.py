@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,8 +13,6 @@ from refold.data.field import Size
 from refold.data.values import Array
 from refold.errors import DataError
 from refold.media.outlines import Outline, OutlinedMasks
-
-warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning, "pycocotools")
 
 
 def outline_of(segmentation: Any, size: Size) -> Outline:

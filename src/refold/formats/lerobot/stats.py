@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -62,8 +61,8 @@ def summarise(fields: Sequence[Field], values: Mapping[str, Array]) -> dict[str,
 def _summary(lanes: Array) -> Array:
     lanes.sort()
     if np.isnan(lanes[:, -1]).any():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)
+        lanes[np.isnan(lanes[:, 0])] = 0  # These have no value at all, which numpy would warn of.
+        with np.errstate(all="ignore"):
             moments = [function(lanes, axis=1) for function in (np.nanmin, np.nanmax, np.nanmean, np.nanstd)]
             return np.asarray(np.nan_to_num(np.vstack([*moments, np.nanquantile(lanes, _FRACTIONS, axis=1)])))
     position = _FRACTIONS * (lanes.shape[1] - 1)

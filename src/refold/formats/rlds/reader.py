@@ -6,7 +6,6 @@ import bisect
 import functools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate, islice
 from typing import Any
@@ -31,6 +30,7 @@ from refold.formats.rlds.tfrecord import RESTORE, TFRecordShard
 from refold.formats.rlds.tree import camel_case, normalise
 from refold.media.codecs import sniff_format
 from refold.storage import Location, Ranges
+from refold.utils.threads import ThreadPool
 
 _CONTAINERS: Mapping[str, type[TFRecordShard | ArrayRecordShard]] = {
     "tfrecord": TFRecordShard,
@@ -135,7 +135,7 @@ class RldsReader(Reader):
         touched = [
             (shard, start) for shard, start in starts if start < span.stop and start + shard.episodes > span.start
         ]
-        with ThreadPoolExecutor(self.useful_threads) as pool:
+        with ThreadPool(self.useful_threads) as pool:
             indexes = list(pool.map(lambda each: self._index(each[0], span.split, each[1]), touched))
         lengths = [length for index in indexes for length in index.lengths.tolist()]
         return lengths[span.start - touched[0][1] : span.stop - touched[0][1]] if touched else []
