@@ -19,7 +19,7 @@ from refold.errors import warn
 from refold.recipe import scanning as passes
 from refold.rewriting.planning import plan_job
 from refold.rewriting.rewrite import run_job
-from refold.storage import Location
+from refold.storage import as_location
 from refold.testing import make_dataset
 from tests.numbered import write_numbered
 from tests.support import contents, recipe, write_rlds
@@ -49,7 +49,7 @@ def test_tasks_that_run_elsewhere_twice_and_in_any_order_give_the_same_bytes(tmp
     steps = [{"normalize": {"keys": ["action"]}}, {"filter": {"episodes": [0], "exclude": True}}]
     steps = recipe(*steps, *[{"select": ["action"]}] * (to == "parquet"))
     refold.rewrite(dataset, tmp_path / "expected", steps, to=to, allow_loss=True)
-    job = plan_job(dataset, Location.of(tmp_path / "out"), steps, to=to, engine=Strangers(None))
+    job = plan_job(dataset, as_location(tmp_path / "out"), steps, to=to, engine=Strangers(None))
     run_job(job, Strangers(None), False, None, allow_loss=True)
     assert contents(tmp_path / "out") == contents(tmp_path / "expected")
 
@@ -77,7 +77,7 @@ def test_a_node_that_does_not_see_the_destination_writes_nothing(tmp_path):
         def _do(self, work, do, task):
             return do(pickle.loads(pickle.dumps(work).replace(b"shared", b"nobody")), task, Worker())
 
-    job = plan_job(make_dataset(), Location.of(tmp_path / "shared"), recipe(), to="rlds")
+    job = plan_job(make_dataset(), as_location(tmp_path / "shared"), recipe(), to="rlds")
     with pytest.raises(refold.UsageError, match="a folder that all nodes share"):
         run_job(job, Apart(None), False, None)
     assert not contents(tmp_path)

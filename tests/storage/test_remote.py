@@ -18,7 +18,7 @@ import refold
 from refold import Field
 from refold.engines import tasks
 from refold.formats.rlds import tfrecord
-from refold.storage import Location, fetching, lease
+from refold.storage import as_location, fetching, lease
 from tests import far
 from tests.far import Far
 from tests.numbered import write_numbered
@@ -51,7 +51,7 @@ def test_any_reads_give_the_files_bytes(reads):
     with pytest.MonkeyPatch.context() as patch:
         for name, size in {"_BLOCK_BYTES": 64, "_LARGE_BYTES": 128, "_PART_BYTES": 100}.items():
             patch.setattr(fetching, name, size)
-        file, end = Location.of("far://bucket/file").as_source(), 0
+        file, end = as_location("far://bucket/file").as_source(), 0
         with file.open() as stream:
             for follows, start, length in reads:
                 start, buffer = end if follows else start, memoryview(bytearray(length))
@@ -145,7 +145,7 @@ def test_a_file_that_shrinks_is_not_taken_for_damage(wide):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
-    for file in (Location.of("far://bucket/file"), Location.of(tmp_path / "file")):
+    for file in (as_location("far://bucket/file"), as_location(tmp_path / "file")):
         file.write(b"old")
         with pytest.raises(ZeroDivisionError), file.create() as opened:
             opened.write(b"part")
@@ -185,7 +185,7 @@ def test_an_unknown_protocol_is_named(cli):
 
 def test_a_lease_keeps_others_out_until_its_holder_is_dead(monkeypatch):
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.2)
-    file = Location.of("far://bucket/lock")
+    file = as_location("far://bucket/lock")
     with file.lock() as first:
         with file.lock() as second:
             assert first.is_held() and not second.is_held()

@@ -22,10 +22,10 @@ def demo(
     from refold.formats import opening
     from refold.recipe.recipe import Recipe
     from refold.rewriting.planning import plan_job
-    from refold.storage import Location
+    from refold.storage import as_location
     from refold.viewer.report import write_page
 
-    root = Location.of(folder)
+    root = as_location(folder)
     source, recipe_file, dest = root / "reach", root / "recipe.yaml", root / "reach_small"
     write_demo(source, recipe_file)
     dataset = opening.open(source)

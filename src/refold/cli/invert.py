@@ -23,10 +23,10 @@ def invert(
     from refold.engines.threads import Threads
     from refold.formats import opening
     from refold.rewriting.invert import plan_inversion
-    from refold.storage import Location
+    from refold.storage import as_location
 
     shared.load_plugins(plugins)
-    job, undone, stayed = plan_inversion(opening.open(source, anonymous=anonymous), Location.of(dest), to, skip_bad)
+    job, undone, stayed = plan_inversion(opening.open(source, anonymous=anonymous), as_location(dest), to, skip_bad)
     job.announce(allow_loss)
     run_and_report(job, Threads(workers), overwrite, allow_loss=allow_loss)
     say("Undone:")

@@ -49,12 +49,12 @@ def mod(
     """Do what rlds_dataset_mod does, with its flags."""
     from refold.engines.threads import Threads
     from refold.rewriting.mods import copy_default_config, mod_job
-    from refold.storage import Location
+    from refold.storage import as_location
     from refold.utils.threads import usable_cores
 
     shared.load_plugins(plugins)
     names = [name.strip() for name in mods.split(",") if name.strip()]
-    source, target = Location.of(data_dir, anonymous=anonymous).as_source(), Location.of(target_dir)
+    source, target = as_location(data_dir, anonymous=anonymous).as_source(), as_location(target_dir)
     job = mod_job(dataset, source, target, names, skip_bad)
     workers = n_workers and min(n_workers, usable_cores() * (2 if job.is_remote else 1))
     run_and_report(job, Threads(workers, max_episodes_in_memory), overwrite, dry_run)

@@ -43,13 +43,13 @@ def run(
     from refold.engines import open_engine
     from refold.formats.combining import merge
     from refold.rewriting.planning import plan_job
-    from refold.storage import Location
+    from refold.storage import as_location
 
     shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     dataset = merge([shared.open_source(source, split, read_options, anonymous) for source in sources])
     options = {"images": True} if images else {}
-    folder = Location.of(dest)
+    folder = as_location(dest)
     with open_engine(engine.value, workers, address) as running:
         if built.needs_fitting:
             say("Fitting the recipe first. To do that only once, use `refold fit`.", sys.stderr)

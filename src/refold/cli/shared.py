@@ -95,13 +95,13 @@ def build_recipe(file: str | None, steps: Sequence[str] | None) -> Recipe:
 
 def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) -> None:
     """Before the work, which may be long."""
-    from refold.storage import Location
+    from refold.storage import Location, as_location
 
     taken: dict[Location, str] = {}
     if recipe and not recipe.lower().endswith(".json"):
-        taken[Location.of(recipe).resolve()] = "the recipe as you wrote it"
+        taken[as_location(recipe).resolve()] = "the recipe as you wrote it"
     folder = dataset.reader.folder.resolve()
-    for file in map(Location.of, files):
+    for file in map(as_location, files):
         file.require_writable()
         # The source's own file may be a link, as in the Hub's cache.
         for spelling in (file.resolve(), file.parent.resolve() / file.name):

@@ -7,7 +7,7 @@ import re
 from urllib.parse import unquote
 
 from refold.errors import DataError, UsageError, require
-from refold.storage import Location
+from refold.storage import Location, as_location
 
 PREFIX = "hf://"
 _ADDRESS = re.compile(r"hf://datasets/(?P<repository>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*?))?/*")
@@ -37,4 +37,4 @@ def fetch(address: str) -> tuple[Location, str]:
     except Exception as error:  # The client's errors depend on which HTTP library its release uses.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise DataError(f"{address} cannot be fetched ({cause}). Check the connection and run it again.") from None
-    return Location.of(snapshot) / folder, folder.rpartition("/")[2] or parts["repository"].partition("/")[2]
+    return as_location(snapshot) / folder, folder.rpartition("/")[2] or parts["repository"].partition("/")[2]

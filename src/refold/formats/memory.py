@@ -13,7 +13,7 @@ from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import box
-from refold.storage import Location
+from refold.storage import as_location
 
 
 class MemoryReader(Reader):
@@ -24,7 +24,7 @@ class MemoryReader(Reader):
     def __init__(self, name: str, schema: Schema, splits: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
         self.name = name
         self.schema = schema
-        self.location = self.folder = Location.of(f"<{name} in memory>")
+        self.location = self.folder = as_location(f"<{name} in memory>")
         self.shards = {split: [Shard(len(episodes), ())] for split, episodes in splits.items()}
         self.files = {}
         self._splits = splits

@@ -11,7 +11,7 @@ from refold.errors import MetadataError, UsageError, listing, suggest
 from refold.formats import hub
 from refold.formats.base import FORMATS
 from refold.formats.provenance import WORK_FOLDER, Provenance
-from refold.storage import Location, PathLike
+from refold.storage import Location, PathLike, as_location
 
 
 def open(path: PathLike | Location, split: str | None = None, *, anonymous: bool = False, **options: Any) -> Dataset:
@@ -23,7 +23,7 @@ def open(path: PathLike | Location, split: str | None = None, *, anonymous: bool
     name = None
     if isinstance(path, str) and path.startswith(hub.PREFIX):
         path, name = hub.fetch(path)
-    location = Location.of(path, anonymous=anonymous).as_source()
+    location = as_location(path, anonymous=anonymous).as_source()
     if not location.exists():
         siblings = []
         with suppress(OSError):  # The folder above may be none of the user's business.

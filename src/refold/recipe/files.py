@@ -10,7 +10,7 @@ import yaml
 
 from refold.errors import UsageError, located
 from refold.recipe import presets
-from refold.storage import FileInfo, Location, PathLike
+from refold.storage import FileInfo, Location, PathLike, as_location
 from refold.utils import limits
 
 _PRESET_NAME = re.compile(r"(oxe/)?[\w-]*(\.\d+)?")
@@ -20,7 +20,7 @@ _TOO_DEEP = f"the recipe is nested deeper than the limit of {limits.NESTING_DEPT
 
 def read_file_or_preset(path: PathLike, tokenizer: PathLike | None = None) -> tuple[Any, object]:
     """The data, and what to call its origin. A file comes before a preset of its name, but a folder does not."""
-    file = Location.of(path)
+    file = as_location(path)
     info = file.info()
     if info is not None and not file.is_folder():
         if tokenizer is not None:

@@ -28,7 +28,7 @@ from refold.recipe.sources import Route, sources_of
 from refold.recipe.steps import Fit, Listed, list_steps, parse_steps
 from refold.recipe.stream import Stream
 from refold.recipe.trace import Trace
-from refold.storage import Location, PathLike
+from refold.storage import PathLike, as_location
 from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
 from refold.transforms.keys.declare import Declare, FieldSpec
 from refold.transforms.options import parse_options
@@ -117,7 +117,7 @@ class Recipe:
 
     def save(self, path: PathLike) -> None:
         """Write the recipe and its fitted state as JSON."""
-        Location.of(path).write(json.dumps(self.to_dict(), indent=1).encode() + b"\n")
+        as_location(path).write(json.dumps(self.to_dict(), indent=1).encode() + b"\n")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe, (dict(self.fields), self.prepare, self.transforms, self.targets, dict(self.fits))
@@ -206,7 +206,7 @@ class Recipe:
         entries, fit = self.statistics(source), self._fit_for(source)
         if not entries or fit is None:
             raise UsageError("the recipe has no statistics to export. Add a `normalize` step.")
-        Location.of(path).write_json(laid_out(entries, format, source or next(iter(self.fits)), fit.episodes))
+        as_location(path).write_json(laid_out(entries, format, source or next(iter(self.fits)), fit.episodes))
 
     def apply(
         self,

@@ -14,7 +14,7 @@ from refold.data.splits import Span
 from refold.engines.base import Worker
 from refold.rewriting.job import Job
 from refold.rewriting.task import Order, survey_task, write_task
-from refold.storage import Location
+from refold.storage import as_location
 from refold.utils.threads import usable_cores
 
 _MOST_EPISODES = 40
@@ -37,7 +37,7 @@ def estimate(job: Job, workers: int | None) -> Estimate:
     starts = [0, *accumulate(span.episodes for span in spans)]
     sampled, kept, written, seconds = 0, 0, 0, []
     with tempfile.TemporaryDirectory(prefix="refold-") as scratch:
-        trial = dataclasses.replace(job, folder=Location.of(scratch), run=None)
+        trial = dataclasses.replace(job, folder=as_location(scratch), run=None)
         for position in random.Random(0).sample(range(total), min(total, _MOST_EPISODES)):
             number = bisect.bisect_right(starts, position) - 1
             index = spans[number].start + position - starts[number]

@@ -16,7 +16,7 @@ from refold.recipe import presets
 from refold.recipe.recipe import Recipe
 from refold.rewriting.job import Job
 from refold.rewriting.planning import fitted_plan, plan_job
-from refold.storage import Location
+from refold.storage import Location, as_location
 from refold.transforms.base import TRANSFORMS
 from refold.transforms.image.cameras import cameras_of, strays
 
@@ -145,7 +145,7 @@ def _recipe_for(names: Sequence[str], dataset: Dataset) -> Recipe:
                 steps += MODS[name](schema)
         elif name in TRANSFORMS:
             steps.append(name)
-        elif name in presets.names() or Location.of(name).exists() or name.lower().endswith((".yaml", ".yml", ".json")):
+        elif name in presets.names() or as_location(name).exists() or name.lower().endswith((".yaml", ".yml", ".json")):
             own = Recipe.load(name)
             if own.fits and len(names) > 1:
                 raise UsageError(f"{name} is fitted, and its state would not hold beside other mods. Run it alone.")

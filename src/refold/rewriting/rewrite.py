@@ -26,7 +26,7 @@ from refold.rewriting.summary import Summary, describe_changes
 from refold.rewriting.survey import remarks
 from refold.rewriting.task import Order, Outcome, survey_task, write_task
 from refold.rewriting.traces import save_traces
-from refold.storage import Location, PathLike
+from refold.storage import PathLike, as_location
 
 
 def rewrite(
@@ -64,7 +64,7 @@ def rewrite(
     with open_engine(engine, workers, address) as running:
         job = plan_job(
             dataset,
-            Location.of(dest),
+            as_location(dest),
             recipe or Recipe(),
             to=to,
             fps=fps,

@@ -9,10 +9,9 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Protocol, TypeVar
 
-from refold.errors import MetadataError, UsageError
+from refold.errors import MetadataError
 from refold.utils import limits
 
 T = TypeVar("T")
@@ -22,7 +21,6 @@ PathLike = str | os.PathLike[str]
 _UNFINISHED = re.compile(r"\.[0-9a-f]{8}\.unfinished$")
 # A root, a drive, a parent or a null byte, as POSIX or Windows would read them.
 _LEADS_OUTSIDE = re.compile(r"^[/\\]|^[^/\\]:|(^|[/\\])\.\.([/\\]|$)|\x00")
-_URL_WITH_ONE_SLASH = re.compile(r"[A-Za-z][A-Za-z0-9]{1,7}:/")
 
 
 def unfinished_name(name: str) -> str:
@@ -61,21 +59,6 @@ class Location(ABC):
 
     is_remote: ClassVar[bool] = False
     """Each request takes tens of milliseconds, so ask seldom, or for several things at once."""
-
-    @staticmethod
-    def of(where: PathLike | Location, *, anonymous: bool = False) -> Location:
-        from refold.storage.disk import OnDisk
-
-        if isinstance(where, Location):
-            return where
-        text = re.sub("^file:(//localhost(?=/)|//|(?=/))", "", os.fspath(where), flags=re.IGNORECASE)
-        if "://" not in text:
-            if slip := _URL_WITH_ONE_SLASH.match(text):
-                raise UsageError(f"{slip[0]} lacks a slash. Write {slip[0]}/, and keep a URL out of `pathlib.Path`.")
-            return OnDisk(Path(text).expanduser())
-        from refold.storage.remote import Remote
-
-        return Remote.at(text, anonymous)
 
     def __truediv__(self, name: str) -> Location:
         """A path below this one. Names often come from metadata, so one that leads outside is refused."""

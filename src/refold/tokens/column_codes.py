@@ -13,7 +13,7 @@ import numpy as np
 
 from refold.data.values import Array
 from refold.errors import DataError, MissingKeyError, UsageError, listing, located, suggest
-from refold.storage import Location, PathLike
+from refold.storage import PathLike, as_location
 from refold.tokens.cells import as_cells
 from refold.tokens.coders import CODERS, Coder
 from refold.tokens.columns import ColumnSpec, code_type_of
@@ -168,14 +168,14 @@ class ColumnCodes:
         return cls.from_dict(states[0]["codes"])
 
     def save(self, path: PathLike) -> None:
-        Location.of(path).write_json(self.to_dict())
+        as_location(path).write_json(self.to_dict())
 
     @classmethod
     def load(cls, path: PathLike) -> ColumnCodes:
-        if not Location.of(path).exists():
+        if not as_location(path).exists():
             raise UsageError(f"there is nothing at {path}. Check the path.")
         with located(file=path):
-            return cls.from_dict(Location.of(path).read_json())
+            return cls.from_dict(as_location(path).read_json())
 
     def __repr__(self) -> str:
         return f"<ColumnCodes of {listing(self._coders)}: {self.vocab_size} ids>"

@@ -15,7 +15,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from refold.errors import UsageError, located, require
-from refold.storage import Location
+from refold.storage import Location, as_location
 from refold.tokens import clip
 from refold.utils import limits
 from refold.utils.fingerprint import fingerprint
@@ -88,7 +88,7 @@ def from_object(tokenizer: Any) -> Definition | None:
 
 def from_name(name: str) -> Definition:
     """Read a folder, a `tokenizer.json` or a CLIP merge list, or else download a model's tokenizer."""
-    place = Location.of(name)
+    place = as_location(name)
     if place.is_folder():
         return _from_files(partial(_local_file, place), _TOKENIZER_FILE, name)
     if place.exists() and name.endswith(".json"):
@@ -109,7 +109,7 @@ def _hub_file(model: str, name: str) -> Location | None:
     hub = require("huggingface_hub", "text")
     repository, _, revision = model.partition("@")
     try:
-        return Location.of(hub.hf_hub_download(repository, name, revision=revision or None))
+        return as_location(hub.hf_hub_download(repository, name, revision=revision or None))
     except Exception as error:  # Its errors share no base, since some are those of its HTTP client.
         if name in _CONFIG_FILES and isinstance(error, hub.utils.EntryNotFoundError):
             return None

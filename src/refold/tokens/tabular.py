@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,11 +14,26 @@ from refold.errors import DataError, UsageError
 from refold.tokens.coders import MISSING_TEXT
 from refold.tokens.digits import Range
 
-if TYPE_CHECKING:
-    from refold.tokens.column_codes import ColumnCodes
-
 END_OF_DOCUMENT = "<|endoftext|>"
 END_OF_ROW = "\n"
+
+
+class CellCodes(Protocol):
+    """What the tokenizer needs of `ColumnCodes`."""
+
+    @property
+    def vocab_size(self) -> int: ...
+
+    @property
+    def sizes(self) -> dict[str, int]: ...
+
+    def ranges(self) -> list[Range]: ...
+
+    def encode(self, name: str, values: Iterable[Any]) -> Array: ...
+
+    def decode_text(self, name: str, ids: Any) -> list[str | None]: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
 
 
 class _Row(NamedTuple):
@@ -34,7 +49,7 @@ class TabularTokenizer:
     After the columns' ids come `<|endoftext|>`, the newline, and each of `special_tokens`.
     """
 
-    def __init__(self, codes: ColumnCodes, delimiter: str, special_tokens: Sequence[str]) -> None:
+    def __init__(self, codes: CellCodes, delimiter: str, special_tokens: Sequence[str]) -> None:
         self._markers = (END_OF_DOCUMENT, END_OF_ROW, *special_tokens)
         if not delimiter or set(delimiter) & set('"\n\r') or delimiter in self._markers:
             raise UsageError(f"the delimiter {delimiter!r} would be mistaken for a quote or a marker. Choose another.")

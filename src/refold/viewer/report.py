@@ -21,7 +21,7 @@ from refold.check.findings import Finding, Fix, tally
 from refold.check.roles import is_action, is_instruction
 from refold.check.step_limits import RangeMeter, TextMeter
 from refold.errors import redirect_warnings
-from refold.storage import Location, PathLike
+from refold.storage import Location, PathLike, as_location
 from refold.storage.access import plain_url
 from refold.viewer import charts, gallery
 from refold.viewer.notebook import legible
@@ -76,7 +76,7 @@ def write_page(result: Check | Finding, source: str, file: PathLike | Location) 
     # The parts' own budgets keep the page small enough, unless nearly all of its text has to be escaped.
     while len(page := render(**parts).encode()) > _MOST_BYTES and (parts["words"] or parts["players"]):
         (parts["words"] or parts["players"]).pop()
-    Location.of(file).write(page)
+    as_location(file).write(page)
 
 
 def _as_text(value: Any) -> Any:

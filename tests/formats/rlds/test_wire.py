@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from refold import DataError
 from refold.formats.rlds import example
 from refold.formats.rlds.tfrecord import TFRecordShard, masked_crc, write_record
-from refold.storage import Location
+from refold.storage import as_location
 from tests.formats.rlds import records
 
 INTS = st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 300), max_size=30)
@@ -84,7 +84,7 @@ def test_any_flipped_bit_or_cut_is_noticed(tmp_path_factory, payloads, data):
 
     def read_all(content):
         file.write_bytes(content)
-        shard = TFRecordShard(Location.of(file), len(content), len(payloads))
+        shard = TFRecordShard(as_location(file), len(content), len(payloads))
         return [bytes(shard.read(index)) for index in reversed(range(len(payloads)))][::-1]
 
     whole = bytearray(b"".join(map(records.frame, payloads)))

@@ -8,7 +8,7 @@ from refold.data.dataset import Reader
 from refold.errors import UsageError, listing
 from refold.formats.base import FORMATS, Format, Writer, refuse_options
 from refold.formats.coco.finding import annotation_files, holds_images
-from refold.storage import Location
+from refold.storage import Location, as_location
 
 
 class Coco(Format):
@@ -23,7 +23,7 @@ class Coco(Format):
         images = options.pop("images", None)
         if options:
             raise UsageError(f"COCO has only the option 'images', but got {listing(options)}.")
-        return CocoReader(location, None if images is None else Location.of(images).as_source())
+        return CocoReader(location, None if images is None else as_location(images).as_source())
 
     def writer(self) -> type[Writer]:
         from refold.formats.coco.writer import CocoWriter

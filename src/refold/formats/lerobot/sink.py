@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
+from refold.data.field import Field
+from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import UsageError
 from refold.formats.base import KeptEpisode, ParallelMap, Sink, Written
@@ -19,13 +21,23 @@ from refold.formats.lerobot.cameras import Camera, Reel, sample_of_copy
 from refold.formats.lerobot.columns import VideoColumn
 from refold.formats.lerobot.layout import TASK
 from refold.formats.lerobot.table import RowWriter
-from refold.formats.lerobot.versions import EpisodeLine, VideoPlace
+from refold.formats.lerobot.versions import EpisodeLine, Version, VideoPlace
 from refold.media.video.clips import Clip
-
-if TYPE_CHECKING:
-    from refold.formats.lerobot.writer import LeRobotWriter
+from refold.storage import Location
 
 _PIECES_AT_ONCE = 32
+
+
+class Target(NamedTuple):
+    """What is the same for every task of an output."""
+
+    folder: Location
+    schema: Schema
+    fps: float
+    version: Version
+    cameras: Mapping[str, Camera]
+    pictures: Sequence[Field]
+    convert: Callable[[Episode], tuple[Episode, dict[str, list[str]]]]
 
 
 class Placement(NamedTuple):
@@ -47,34 +59,32 @@ class Placement(NamedTuple):
 
 
 class TaskSink(Sink):
-    def __init__(
-        self, writer: LeRobotWriter, placement: Placement, parallel_map: ParallelMap, stack: ExitStack
-    ) -> None:
-        self._writer, self._placement, self._parallel_map = writer, placement, parallel_map
+    def __init__(self, target: Target, placement: Placement, parallel_map: ParallelMap, stack: ExitStack) -> None:
+        self._target, self._placement, self._parallel_map = target, placement, parallel_map
         self._seen = [KeptEpisode(*episode) for episode in placement.episodes]
-        self._folder = writer.output.folder / placement.root
+        self._folder = target.folder / placement.root
         self._tasks = placement.tasks
         self._index = placement.first_index
         self._lines: list[EpisodeLine] = []
-        self._rows = RowWriter(self._folder, writer.schema, parallel_map, stack)
-        self._reels = {key: Reel(self._folder, writer.fps, stack) for key in writer.cameras}
-        self._tallies = {field.key: stats.PixelTally(field) for field in writer.pictures}
+        self._rows = RowWriter(self._folder, target.schema, parallel_map, stack)
+        self._reels = {key: Reel(self._folder, target.fps, stack) for key in target.cameras}
+        self._tallies = {field.key: stats.PixelTally(field) for field in target.pictures}
 
     def add(self, source: Episode) -> None:
-        writer, position = self._writer, len(self._lines)
-        episode, texts = writer.converted(source)
+        target, position = self._target, len(self._lines)
+        episode, texts = target.convert(source)
         expected = self._seen[position]
         if len(episode) != expected.length or not all(text in self._tasks for own in texts.values() for text in own):
             raise self._changed()
         number = self._placement.first_episode + position
         episode = episode.with_columns({**episode.columns, **self._numbering(len(episode), number, texts)})
-        summaries, samples = self._rows.add(episode, writer.version.data_file(number, self._placement.file))
+        summaries, samples = self._rows.add(episode, target.version.data_file(number, self._placement.file))
         places = {}
         for key, reel in self._reels.items():
             file = self._placement.videos[key][position]
-            reel.turn_to(writer.version.video_file(key, number, file))
-            places[key] = VideoPlace(file, reel.length / writer.fps, (reel.length + len(episode)) / writer.fps)
-        encoded = [camera for key, camera in writer.cameras.items() if not expected.facts["videos"][key]]
+            reel.turn_to(target.version.video_file(key, number, file))
+            places[key] = VideoPlace(file, reel.length / target.fps, (reel.length + len(episode)) / target.fps)
+        encoded = [camera for key, camera in target.cameras.items() if not expected.facts["videos"][key]]
         samples.update(self._encode(episode, encoded))
         for key, tally in self._tallies.items():
             moments = (
@@ -95,7 +105,7 @@ class TaskSink(Sink):
     def _numbering(self, length: int, number: int, texts: Mapping[str, Sequence[str]]) -> dict[str, Column]:
         frames = np.arange(length)
         columns: dict[str, Array] = {
-            "timestamp": (frames / self._writer.fps).astype(np.float32),
+            "timestamp": (frames / self._target.fps).astype(np.float32),
             "frame_index": frames,
             "episode_index": np.full(length, number),
             "index": self._index + frames,
@@ -117,7 +127,7 @@ class TaskSink(Sink):
 
     def _copy(self, episode: Episode, key: str, number: int) -> Array:
         """Returns the moments of the pixels. Where the source states them, next to nothing is decoded."""
-        clip, column, tally = self._writer.cameras[key].clip(episode), episode.columns[key], self._tallies[key]
+        clip, column, tally = self._target.cameras[key].clip(episode), episode.columns[key], self._tallies[key]
         if not isinstance(clip, Clip) or not isinstance(column, VideoColumn):
             raise self._changed()
         self._reels[key].add_clip(clip)
@@ -140,7 +150,7 @@ class TaskSink(Sink):
         self._rows.turn_to(None)
         for reel in self._reels.values():
             reel.turn_to(None)
-        lines = self._writer.version.write_lines(self._folder, self._placement.file, self._lines)
+        lines = self._target.version.write_lines(self._folder, self._placement.file, self._lines)
         names = [*self._rows.files, *(name for reel in self._reels.values() for name in reel.files), *lines]
         facts: dict[str, Any] = {key: tally.save() for key, tally in self._tallies.items()}
         return Written([self._placement.root + name for name in names], facts)

@@ -26,7 +26,7 @@ from refold.formats.lerobot.declare import carry_modality, features_of, plain_ra
 from refold.formats.lerobot.features import notes_of
 from refold.formats.lerobot.layout import TASK
 from refold.formats.lerobot.side_files import choose_side_files, differences_of_sources
-from refold.formats.lerobot.sink import Placement, TaskSink
+from refold.formats.lerobot.sink import Placement, Target, TaskSink
 from refold.formats.lerobot.table import column_fields, has_statistics
 from refold.formats.lerobot.versions import V3, V21, Version
 from refold.formats.provenance import PROVENANCE_FILE
@@ -210,8 +210,10 @@ class LeRobotWriter(Writer):
 
     @contextmanager
     def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> Iterator[Sink]:
+        folder = self.output.folder
+        target = Target(folder, self.schema, self.fps, self.version, self.cameras, self.pictures, self.converted)
         with ExitStack() as stack:
-            yield TaskSink(self, Placement(*arrangement), parallel_map, stack)
+            yield TaskSink(target, Placement(*arrangement), parallel_map, stack)
 
     def _filled_splits(self) -> Iterator[tuple[str, _Totals]]:
         return ((split, totals) for split, totals in self._totals.items() if totals.episodes)

@@ -17,7 +17,7 @@ from refold.formats.rlds import example
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import BYTES, FLOATS, Feature
 from refold.formats.rlds.layout import Leaf
-from refold.storage import FileInfo, Location
+from refold.storage import FileInfo, Location, as_location
 from refold.utils.fingerprint import fingerprint
 
 _VERSION = 1
@@ -64,7 +64,7 @@ def cached_index(
     content = io.BytesIO()
     np.savez(content, **index._asdict())
     try:
-        Location.of(path).write(content.getvalue())
+        as_location(path).write(content.getvalue())
     except OSError as error:
         warn(f"the index cannot be kept in {path.parent} ({error.strerror}), so each start scans. Set REFOLD_CACHE.")
     return index

@@ -14,7 +14,7 @@ from refold.data.schema import Schema
 from refold.data.values import Lazy
 from refold.errors import DataError, UsageError
 from refold.media.photographs import WHITE, Photograph
-from refold.storage import Location
+from refold.storage import as_location
 from refold.transforms.base import Transform, pick, transform
 from refold.transforms.ops import Compute, Move, Part
 from refold.transforms.options import Keys, option
@@ -48,7 +48,7 @@ class LoadImage(Transform):
         yield Move([(key, field) for key, field in attach_cameras(loaded).items() if field != loaded[key]])
 
     def _load(self, image: Field, path: str) -> Lazy:
-        file = Location.of(path) if self.root is None else Location.of(self.root) / path
+        file = as_location(path) if self.root is None else as_location(self.root) / path
         if file.info() is None or file.is_folder():
             raise DataError(f"there is no file at {file}. Fix the path, or give the option `root`.")
         return Photograph(file.read(), image.key, self.background, name=path).as_element(image)

@@ -12,7 +12,7 @@ import numpy as np
 
 from refold.errors import DataError, UsageError, listing, located, suggest, warn
 from refold.statistics import Moments
-from refold.storage import Location, PathLike
+from refold.storage import Location, PathLike, as_location
 from refold.utils import limits
 
 Entry = Mapping[str, Any]
@@ -33,7 +33,7 @@ def usual_names(key: str) -> list[str]:
 
 def read_statistics(path: PathLike | Location, dataset: str | None) -> dict[str, Entry]:
     """The entries of a file in any of the layouts. `dataset` chooses where it holds several sets."""
-    file = Location.of(path)
+    file = as_location(path)
     info = file.info()
     if info is None or file.is_folder():
         raise UsageError(f"no statistics file at {file}. A relative path starts at the working folder.")
