@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING
 from refold._version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from refold.data.column import Column as Column
     from refold.data.dataset import Dataset as Dataset
+    from refold.data.dataset import Reader as Reader
+    from refold.data.dataset import Shard as Shard
     from refold.data.episode import Episode as Episode
     from refold.data.field import Field as Field
     from refold.data.schema import Schema as Schema
@@ -20,12 +23,16 @@ if TYPE_CHECKING:
     from refold.errors import RefoldError as RefoldError
     from refold.errors import RefoldWarning as RefoldWarning
     from refold.errors import UsageError as UsageError
+    from refold.formats.base import Format as Format
+    from refold.formats.base import Writer as Writer
+    from refold.formats.memory import from_episodes as from_episodes
     from refold.formats.opening import open as open
     from refold.loader.loader import Loader as Loader
     from refold.plugins import register as register
     from refold.recipe.mixture import Mixture as Mixture
     from refold.recipe.recipe import Recipe as Recipe
     from refold.rewriting.rewrite import rewrite as rewrite
+    from refold.storage.location import Location as Location
     from refold.tokens.column_codes import ColumnCodes as ColumnCodes
     from refold.transforms.base import FieldTransform as FieldTransform
     from refold.transforms.base import FittedTransform as FittedTransform
@@ -35,6 +42,7 @@ if TYPE_CHECKING:
     from refold.transforms.ops import Undo as Undo
 
 _MODULES = {
+    "Column": "data.column",
     "ColumnCodes": "tokens.column_codes",
     "Compute": "transforms.ops",
     "DataError": "errors",
@@ -43,16 +51,22 @@ _MODULES = {
     "Field": "data.field",
     "FieldTransform": "transforms.base",
     "FittedTransform": "transforms.base",
+    "Format": "formats.base",
     "Keep": "transforms.ops",
     "Loader": "loader.loader",
+    "Location": "storage.location",
     "Mixture": "recipe.mixture",
+    "Reader": "data.dataset",
     "Recipe": "recipe.recipe",
     "RefoldError": "errors",
     "RefoldWarning": "errors",
     "Schema": "data.schema",
+    "Shard": "data.dataset",
     "Transform": "transforms.base",
     "Undo": "transforms.ops",
     "UsageError": "errors",
+    "Writer": "formats.base",
+    "from_episodes": "formats.memory",
     "open": "formats.opening",
     "register": "plugins",
     "rewrite": "rewriting.rewrite",

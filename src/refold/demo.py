@@ -46,8 +46,6 @@ _SCHEMA = Schema(
         Field("action", shape=(2,), names=("shoulder", "elbow")),
         Field("language_instruction", "text", "string"),
         Field("reward"),
-        Field("is_first", dtype="bool"),
-        Field("is_last", dtype="bool"),
         Field("is_terminal", dtype="bool"),
         Field("episode/success", dtype="bool"),
     ]
@@ -63,7 +61,9 @@ def write_demo(dest: Location, recipe_file: Location) -> None:
 
 def demo_dataset(train: int = 10, val: int = 2) -> Dataset:
     episodes = [_episode(number) for number in range(train + val)]
-    return Dataset(MemoryReader("reach", _SCHEMA, {"train": episodes[:train], "val": episodes[train:]}))
+    return Dataset(
+        MemoryReader("reach", _SCHEMA.with_guessed_roles(), {"train": episodes[:train], "val": episodes[train:]})
+    )
 
 
 def _episode(number: int) -> dict[str, Any]:
@@ -82,13 +82,11 @@ def _episode(number: int) -> dict[str, Any]:
         "observation/image": images,
         "observation/depth": depths,
         "observation/intrinsics": [intrinsics] * length,
-        "observation/state": joints[:-1],
-        "observation/goal": [goal] * length,
-        "action": joints[1:],
-        "language_instruction": [f"Touch the {colour} ball"] * length,
+        "observation/state": joints[:-1].astype(np.float32),
+        "observation/goal": [goal.astype(np.float32)] * length,
+        "action": joints[1:].astype(np.float32),
+        "language_instruction": f"Touch the {colour} ball",
         "reward": last & success,
-        "is_first": np.arange(length) == 0,
-        "is_last": last,
         "is_terminal": last,
         "episode/success": success,
     }

@@ -61,7 +61,7 @@ SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave damaged episode
 
 def load_plugins(names: Sequence[str] | None) -> None:
     for name in names or ():
-        from refold.plugins import load_plugin
+        from refold.utils.registry import load_plugin
 
         load_plugin(name)
 

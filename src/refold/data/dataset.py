@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
+from refold.data.conventions import Conventions
 from refold.data.episode import Episode
 from refold.data.schema import Schema
 from refold.data.splits import Span, parse_splits
@@ -43,7 +44,11 @@ class Conflict(NamedTuple):
 
 
 class Reader(ABC):
-    """What a storage format provides. Threads may call `episode` at once."""
+    """An opened dataset, for a format that needs more control than `Format.episodes` gives.
+
+    A subclass sets `name`, `location`, `folder`, `schema`, `shards` and `files`, and defines `episode`, which threads
+    may call at once. It must pickle, best as the path and options that open it again.
+    """
 
     format: str
     """The name under which the format is registered."""
@@ -60,14 +65,18 @@ class Reader(ABC):
     native: Mapping[str, Any] = {}
     """What the format says about the dataset as a whole, as JSON under the format's name."""
     conflicts: Mapping[str, Conflict] = {}
+    conventions = Conventions()
 
+    has_roles = False
+    """Its schema states every role, so none is guessed from keys."""
     can_seek = True
     """False if an episode from `seek` holds all its data in memory."""
     has_rows = False
     """Every episode is one frame, and `rows` gives many at once."""
 
     @abstractmethod
-    def episode(self, split: str, index: int) -> Episode: ...
+    def episode(self, split: str, index: int) -> Episode:
+        """The episode, whose `place` has its `split` and, as `episode`, its index."""
 
     def rows(self, split: str, start: int, stop: int) -> Episode:
         """Consecutive episodes as the frames of one, for work that does not care where an episode ends."""
@@ -100,6 +109,11 @@ class Reader(ABC):
         return any(source.folder.is_remote for source in self.sources)
 
     @property
+    def is_stored(self) -> bool:
+        """All of it lies in files, which show any change. Otherwise nothing is resumed or reused."""
+        return all(source.files for source in self.sources)
+
+    @property
     def useful_threads(self) -> int:
         """One for each core, and from a bucket more, so that some compute while the others wait."""
         return usable_cores() + (_WAITING_THREADS if self.is_remote else 0)
@@ -127,7 +141,9 @@ class Dataset:
         remembered: Mapping[str, Any] | None = None,
     ) -> None:
         self.reader = reader
-        self.schema = reader.schema.with_guessed_roles() if schema is None else schema
+        self.schema = reader.schema if schema is None else schema
+        if schema is None and not reader.has_roles:
+            self.schema = self.schema.with_guessed_roles()
         self.history = tuple(history)
         """The rewrites that made this dataset, oldest first, as `refold.json` records them."""
         self.native = {**(remembered or {}), **reader.native}

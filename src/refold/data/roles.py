@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from refold.data.field import GOAL_PREFIX, Field, Role
 
+INSTRUCTION_NAMES = ("task", "language_instruction", "natural_language_instruction", "instruction")
 _IN_ANY_GROUP = r"(.*[/.])?"
 _KEYS: Mapping[Role, Sequence[str]] = {
     "action": ("action", "actions", r"actions?[/.].+", _IN_ANY_GROUP + "actions?", r"actions?_.+"),
@@ -18,8 +19,8 @@ _KEYS: Mapping[Role, Sequence[str]] = {
         r".*((joint|eef|ee|tcp|cartesian|gripper)_(q?pos|positions?|pose|quat|states?)|(?<![^/.])joints)",
     ),
     "instruction": (
-        *("task", "language_instruction", "natural_language_instruction", "instruction"),
-        *(rf".*/{name}" for name in ("task", "language_instruction", "natural_language_instruction", "instruction")),
+        *INSTRUCTION_NAMES,
+        *(rf".*/{name}" for name in INSTRUCTION_NAMES),
         _IN_ANY_GROUP + "(prompt|caption|language|(task|language)_description|.*instruction)",
     ),
     "reward": (r"(next[/.])?rewards?",),

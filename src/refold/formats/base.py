@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-from refold.data.dataset import Dataset, Reader
+from refold.data.dataset import Dataset, Reader, Shard
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.engines.tasks import Task
-from refold.errors import UsageError, listing
+from refold.errors import UsageError, listing, located
 from refold.storage import Location
 from refold.utils.registry import Registry
 
@@ -81,10 +85,14 @@ class Written(NamedTuple):
     """JSON for `Writer.finish`."""
 
 
-class Writer(ABC):
-    """Making one checks that the format can hold the output, and writes nothing.
+class Writer:
+    """Writes a format. The simplest sets `manifest` and `suffix`, and defines `encode`.
 
-    A task must give the same bytes whenever, and however often, it runs.
+    It then writes a file for each episode, and last the manifest, as JSON with the `fps` and, under `splits`, each
+    split's files in order. A writer of any other layout overrides `open` and `finish`, as refold's own do.
+
+    Making one checks that the format can hold `output.schema`, and writes nothing. A task must give the same bytes
+    whenever, and however often, it runs.
     """
 
     OPTIONS: ClassVar[tuple[str, ...]] = ()
@@ -95,8 +103,10 @@ class Writer(ABC):
     NEEDS_SURVEY: ClassVar[bool] = False
     """It must know all episodes before it writes any: `survey` sees each, and then `arrange` is called."""
 
-    manifest: str
+    manifest = "episodes.json"
     """The file whose existence makes the folder a dataset."""
+    suffix: ClassVar[str] = ""
+    """Of the files that hold what `encode` returns, such as `.npz`."""
     patterns: Sequence[str]
     """Globs that cover every file it may write, and as few others as possible."""
     losses: Sequence[str] = ()
@@ -109,6 +119,11 @@ class Writer(ABC):
 
     def __init__(self, output: Output) -> None:
         self.output = output
+        self.patterns = [self.manifest, f"*/episode-*{self.suffix}"]
+
+    def encode(self, episode: Episode) -> bytes:
+        """The content of an episode's file."""
+        raise NotImplementedError
 
     def recorded_schema(self) -> Schema:
         """The fields under the keys that its reader will give them."""
@@ -122,19 +137,37 @@ class Writer(ABC):
         """Takes the episodes of each task. Yields for each, as JSON, all that it must know about the others."""
         return [None] * len(seen)
 
-    @abstractmethod
     def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> AbstractContextManager[Sink]:
         """This may be another machine's writer, which has seen nothing but the task's `arrangement`."""
+        return nullcontext(_FilePerEpisode(self, task))
 
-    def gather(self, written: Sequence[Written], parallel_map: ParallelMap) -> None:  # noqa: B027
+    def gather(self, written: Sequence[Written], parallel_map: ParallelMap) -> None:
         """Work for `finish` that several workers can share. It is called just before."""
 
-    @abstractmethod
     def finish(self, written: Sequence[Written]) -> Finished:
         """Write all that depends on every task, except the manifest. It may be interrupted and called again.
 
         `written` is read from a file as it is used, so keep no more of it than is needed.
         """
+        splits: dict[str, list[str]] = {}
+        for task, own in zip(self.output.tasks, written, strict=True):
+            splits.setdefault(task.span.split, []).extend(own.files)
+        manifest = json.dumps({"version": 1, "fps": self.output.schema.fps, "splits": splits}, indent=2)
+        return Finished(manifest.encode() + b"\n", [name for names in splits.values() for name in names])
+
+
+class _FilePerEpisode(Sink):
+    def __init__(self, writer: Writer, task: Task) -> None:
+        self._writer, self._task = writer, task
+        self._names: list[str] = []
+
+    def add(self, episode: Episode) -> None:
+        name = f"{self._task.span.split}/episode-{self._task.number:05}-{len(self._names):06}{self._writer.suffix}"
+        (self._writer.output.folder / name).write(self._writer.encode(episode))
+        self._names.append(name)
+
+    def close(self) -> Written:
+        return Written(self._names)
 
 
 class Finished(NamedTuple):
@@ -147,19 +180,80 @@ class Finished(NamedTuple):
 
 
 class Format(ABC):
-    """Keep the module of a format light, and import its reader and writer when they are asked for."""
+    """A way to store datasets. Define `recognises` and `episodes`, and register the class with `refold.register`.
 
-    IS_LAST_RESORT: ClassVar[bool] = False
-    """It has no file that marks it for certain, so it is tried after all that have."""
+    >>> class Npz(Format):
+    ...     def recognises(self, location):
+    ...         return location.name.endswith(".npz")
+    ...     def episodes(self, location):
+    ...         return [dict(numpy.load(str(location)))]
+
+    `refold.open` and every command then find it. Test it with `refold.testing.check_format`.
+    """
+
+    FALLBACK_RANK: ClassVar[int] = 0
+    """Above 0 if no file marks it for certain, so that it is tried after the formats of lower ranks."""
+
+    @property
+    def name(self) -> str:
+        """The name under which it is registered."""
+        return next((name for name in FORMATS if FORMATS[name] is type(self)), type(self).__name__)
 
     @abstractmethod
-    def recognises(self, location: Location) -> bool: ...
+    def recognises(self, location: Location) -> bool:
+        """Whether this file or folder is such a dataset. It is asked about others' too, so it must not raise."""
 
-    @abstractmethod
-    def reader(self, location: Location, **options: Any) -> Reader: ...
+    def episodes(self, location: Location) -> Any:
+        """What `refold.from_episodes` takes or, to state the frame rate and the fields too, what it returns.
+
+        Further arguments are the format's options, from `refold.open` and `--read`. Their values are converted to the
+        annotated types. A change to any file at or below `location` counts as a change of the dataset.
+        """
+        raise UsageError(f"the format {self.name} defines neither `episodes` nor `reader`. Define one.")
+
+    def reader(self, location: Location, **options: Any) -> Reader:
+        """Override this in place of `episodes` to have columns, shards and files in your own hands."""
+        from refold.formats.memory import MemoryReader, from_episodes
+
+        info = None if location.is_folder() else location.info()
+        files = {location.name: info} if info else location.files(deep=True, hidden=False, links=True)
+        with located(file=location):
+            given = self.episodes(location, **self._typed(options))
+            reader = (given if isinstance(given, Dataset) else from_episodes(given)).reader
+        if not isinstance(reader, MemoryReader):
+            raise UsageError("`episodes` must return episodes, or the result of `refold.from_episodes`.")
+        reader.format, reader.location, reader.files = self.name, location, files
+        reader.folder = location.parent if info else location
+        reader.name = PurePath(location.name).stem if info else location.resolve().name
+        # Which file holds which episode is not known, so each depends on all.
+        reader.shards = {
+            split: [Shard(sum(shard.episodes for shard in shards), tuple(files))]
+            for split, shards in reader.shards.items()
+        }
+        reader.reopen = partial(self.reader, location, **options)
+        return reader
+
+    def _typed(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        from pydantic import TypeAdapter, ValidationError
+
+        signature, typed = inspect.signature(self.episodes, eval_str=bool(options)), dict(options)
+        try:
+            signature.bind(None, **options)
+        except TypeError as error:
+            known = listing(list(signature.parameters)[1:]) or "none"
+            raise UsageError(f"the format {self.name}: {error}. Its options, for --read, are: {known}.") from None
+        for name, parameter in signature.parameters.items():
+            wanted = type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation
+            if isinstance(options.get(name), str) and wanted not in (type, type(None)):
+                try:
+                    typed[name] = TypeAdapter(wanted).validate_python(options[name])
+                except ValidationError as error:
+                    raise UsageError(f"the option {name} is {options[name]!r}. {error.errors()[0]['msg']}.") from None
+        return typed
 
     def writer(self) -> type[Writer]:
-        raise UsageError("this format can be read but not written. Choose another with --to.")
+        """The subclass of `refold.Writer` that writes it, if it can be written."""
+        raise UsageError(f"the format {self.name} can be read but not written. Choose another with --to.")
 
 
 FORMATS: Registry[type[Format]] = Registry("format", ["refold.formats"])

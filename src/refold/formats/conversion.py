@@ -6,18 +6,25 @@ format said about the fields and the dataset, through any further rewrites until
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refold.data.column import Column
+from refold.data.derived import Derived
 from refold.data.episode import Episode
 from refold.data.field import CONVERTED, Field, Shape
+from refold.data.roles import INSTRUCTION_NAMES
 from refold.data.schema import Schema
+from refold.data.values import Array, box
 from refold.errors import UsageError
 from refold.formats.base import Output
+from refold.formats.naming import Naming
 
 MakeColumn = Callable[[Episode], Column]
-_PARTNERS = {"rlds": "lerobot", "lerobot": "rlds"}
+# Language Table stores its instruction as UTF-8 codes, padded with zeros.
+_INSTRUCTION_IN_CODES = "observation/instruction"
 
 
 class Origin(NamedTuple):
@@ -29,7 +36,7 @@ class Origin(NamedTuple):
 class Conversion:
     """The fields as `target` will hold them, each with the way to its column."""
 
-    def __init__(self, output: Output, target: str) -> None:
+    def __init__(self, output: Output, target: str, naming: Naming) -> None:
         self.output = output
         self.losses: list[str] = []
         self.notes: list[str] = []
@@ -39,10 +46,17 @@ class Conversion:
         """The source is in another format."""
         self.is_return = self.is_foreign and target in output.source.native
         """The source was converted from `target`, and now goes back."""
-        partner = _PARTNERS[target]
-        remembers = partner in output.source.native and not self.is_return
-        self.remembered: Mapping[str, Any] = {partner: output.source.native[partner]} if remembers else {}
-        """What the other format said of the dataset, kept for a later way back."""
+        others = {name: notes for name, notes in output.source.native.items() if name != target}
+        self.remembered: Mapping[str, Any] = {} if self.is_return else others
+        """What other formats said of the dataset, kept for a later way back."""
+        readers = output.source.reader.sources
+        self.conventions = readers[0].conventions
+        self.paths = {key: self.conventions.path(field) for key, field in output.schema.items()}
+        """The keys that trainers already go by, with slashes between their groups. None for any other."""
+        loose = [field for key, field in output.schema.items() if self.is_foreign and not self.paths[key]]
+        self.usual_keys = naming.keys(loose)
+        """What those others are called in `target`, if their meaning says so."""
+        self._foreign = {reader.format: reader.conventions for reader in readers if reader.format != target}
         self._fields: dict[str, Field] = {}
         self._columns: dict[str, MakeColumn] = {}
 
@@ -52,6 +66,29 @@ class Conversion:
         if self.is_return and noted and noted["as"] == field.key:
             return Origin(noted["key"], tuple(noted["shape"]))
         return None
+
+    def instruction(self) -> Field | None:
+        """The text that says what the task is."""
+        texts = self.output.schema.with_role("instruction")
+        return next((field for field in texts if field.dtype == "string" and not field.shape), None)
+
+    def is_only_instruction(self, field: Field) -> bool:
+        """Whether its key says no more than its role does. Any other that trainers go by stays beside the task."""
+        path = self.paths[field.key]
+        return path is None or path.rpartition("/")[2] in INSTRUCTION_NAMES
+
+    def instruction_column(self) -> MakeColumn | None:
+        """The instruction of every frame, from wherever the source has it."""
+        if field := self.instruction():
+            return lambda episode: episode.columns[field.key]
+        codes = self.output.schema.get(_INSTRUCTION_IN_CODES)
+        if codes is not None and "int" in codes.dtype and len(codes.shape) == 1:
+            return lambda episode: Derived(episode.columns[codes.key], _decoded)
+        return None
+
+    def undeclared(self, episode: Episode) -> Iterator[str]:
+        """What is lost of this episode because only its own format knows of it."""
+        return (loss for conventions in self._foreign.values() for loss in conventions.undeclared(episode))
 
     def keep(self, field: Field, as_: Field, column: MakeColumn | None = None) -> None:
         if as_.key in self._fields:
@@ -97,3 +134,7 @@ class Conversion:
 
     def columns(self, episode: Episode) -> dict[str, Column]:
         return {key: make(episode) for key, make in self._columns.items()}
+
+
+def _decoded(rows: Array) -> Array:
+    return box(np.asarray(row, np.uint8).tobytes().rstrip(b"\0").decode(errors="replace") for row in rows)

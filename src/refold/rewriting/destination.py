@@ -118,7 +118,7 @@ class Destination:
             )
 
     def _objection_to(self, record: Provenance) -> str | None:
-        if record.job != self._job_id or not self._job.dataset.reader.files:  # Data in memory has no fingerprint.
+        if record.job != self._job_id or not self._job.dataset.reader.is_stored:
             return "holds the output of another job"
         if record.summary["skipped"] and not self._job.skip_bad:
             return "holds an output that was made with --skip-bad, and lacks some episodes"

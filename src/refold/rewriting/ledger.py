@@ -23,7 +23,7 @@ class Ledger:
         self._job = job
         self._markers = job.folder / MARKERS_FOLDER
         self._saved_surveys = job.folder / WORK_FOLDER / "surveys"
-        self._can_recall = bool(job.dataset.reader.files)  # Data in memory has no files that could show a change.
+        self._can_recall = job.dataset.reader.is_stored
         self.surveys = Spool(len(job.tasks), lambda data: Survey(**data))
         self.outcomes = Spool(len(job.tasks), lambda data: Outcome(**data))
         self._arrangements: Spool[Any] = Spool(len(job.tasks), lambda data: data)

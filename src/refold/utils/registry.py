@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import pkgutil
+import sys
 from collections.abc import Iterator, Sequence
+from importlib.machinery import all_suffixes
+from pathlib import Path
 from typing import Generic, TypeVar
 
-from refold.errors import UsageError, suggest, warn
+from refold.errors import RefoldError, UsageError, located, suggest, warn
 
 T = TypeVar("T")
 ENTRY_POINT_GROUP = "refold.plugins"
@@ -39,7 +43,7 @@ class Registry(Generic[T]):
         if name not in self._entries:
             self._load_ours()
         if name not in self._entries:
-            _load_entry_points()
+            _load_plugins()
         return name in self._entries
 
     def __getitem__(self, name: str) -> T:
@@ -54,7 +58,7 @@ class Registry(Generic[T]):
         self._load_ours()
         known = list(self._entries)
         yield from known
-        _load_entry_points()
+        _load_plugins()
         yield from [name for name in self._entries if name not in known]
 
     def _load_ours(self) -> None:
@@ -70,6 +74,37 @@ def _modules_of(package: str) -> list[str]:
 
 def _origin(entry: object) -> str:
     return f"{getattr(entry, '__module__', '')}.{getattr(entry, '__qualname__', '')}"
+
+
+def load_plugin(name: str) -> None:
+    """Import a module by its name, looking in the current folder too, or by the path of its file."""
+    if "://" in name:
+        raise UsageError("a plugin is code, so it is not fetched from a URL. Download it, and name the file.")
+    path = Path(name)
+    folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+    # A plugin may import its neighbours at any time, so its folder stays on the path. No other folder is put there.
+    if any((folder / f"{module.partition('.')[0]}{suffix}").exists() for suffix in ("", *all_suffixes())):
+        sys.path[:] = dict.fromkeys([str(folder.resolve()), *sys.path])
+    try:
+        imported = importlib.import_module(module)
+    except RefoldError:
+        raise
+    except Exception as error:
+        raise UsageError(f"the plugin {name!r} cannot be imported: {type(error).__name__}: {error}") from error
+    if path.suffix == ".py" and Path(imported.__file__ or "").resolve() != path.resolve():
+        raise UsageError(f"the plugin {name!r} has the name of another module, or does not exist. Rename the file.")
+
+
+def _load_plugins() -> None:
+    _load_entry_points()
+    _load_listed(os.environ.get("REFOLD_PLUGINS", ""))
+
+
+@functools.cache
+def _load_listed(names: str) -> None:
+    with located(file="REFOLD_PLUGINS"):
+        for name in filter(None, map(str.strip, names.replace(os.pathsep, ",").split(","))):
+            load_plugin(name)
 
 
 @functools.cache

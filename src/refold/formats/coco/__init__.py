@@ -12,7 +12,7 @@ from refold.storage import Location, as_location
 
 
 class Coco(Format):
-    IS_LAST_RESORT = True
+    FALLBACK_RANK = 2
 
     def recognises(self, location: Location) -> bool:
         return bool(annotation_files(location))

@@ -3,52 +3,75 @@
 from __future__ import annotations
 
 import json
-from functools import partial
 
 import numpy as np
 
-from refold.data.column import ArrayColumn, Column
-from refold.data.derived import Derived
-from refold.data.episode import Episode
+from refold.data.column import ArrayColumn
+from refold.data.conventions import Conventions
 from refold.data.field import CONVERTED, Field
-from refold.data.values import Array, box
+from refold.data.values import box
 from refold.errors import UsageError, listing
 from refold.formats.base import Output
 from refold.formats.conversion import Conversion
 from refold.formats.lerobot.features import EMBEDDED_FORMATS, details_of, notes_of
 from refold.formats.lerobot.layout import BOOKKEEPING, TASK
+from refold.formats.naming import Naming
 from refold.media.codecs import can_hold
 from refold.media.video import DEFAULT_CODEC, VIDEO_CODECS, is_colour, is_distance, is_video
 
 _HIGHEST_RANK = 5
-_BYTE_INSTRUCTION = "observation/instruction"
+_NAMING = Naming("observation.images.{}", "observation.state", "observation.state.{}", "action", "action.{}")
+
+
+class LeRobotConventions(Conventions):
+    done_key = "next.done"
+
+    def path(self, field: Field) -> str | None:
+        if field.key == TASK:
+            return None  # It is the instruction, under whatever name a format has for that.
+        if field.per_episode or field.key.startswith(("episode.", "steps.")):
+            return field.key
+        name = field.key.replace("observation.images.", "observation.", 1)
+        return name.replace(".", "/") if all(name.split(".")) else name
+
+    def is_numbered_text(self, field: Field) -> bool:
+        return bool(notes_of(field).get("is_annotation") and field.names)
 
 
 def to_lerobot(output: Output, is_v3: bool) -> Conversion:
-    conversion = Conversion(output, "lerobot")
-    instruction = next(iter(output.schema.with_role("instruction")), None)
+    conversion = Conversion(output, "lerobot", _NAMING)
+    texts = (field for field in output.schema.values() if field.dtype == "string" and not field.shape)
+    was_task = (field for field in texts if (origin := conversion.origin(field)) and origin.key == TASK)
+    instruction = next(was_task, conversion.instruction())
     for field in output.schema.values():
         origin = conversion.origin(field)
         key = origin.key if origin else field.key
         if key is None or (key in BOOKKEEPING and (origin or not conversion.is_foreign)):
             continue
-        if field is instruction and not field.per_episode:
-            conversion.keep(field, field.replace(key=TASK))
-        elif reason := _objection(field, conversion, is_v3):
+        if field is instruction and not field.per_episode and (key == TASK or conversion.is_only_instruction(field)):
+            conversion.keep(field, field.replace(key=TASK, role="instruction"))
+        elif reason := _why_not_storable(field, conversion, is_v3):
             conversion.lose(field, reason)
         else:
             stored = _stored(field, conversion, is_v3)
+            stored = stored.replace(role=None) if field is instruction and not field.per_episode else stored
             conversion.keep(field, stored.replace(key=key if origin else _name(stored, conversion)))
     if not conversion.keys:
         raise UsageError("no field is left that LeRobot could hold. Keep one.")
     if TASK not in conversion:
-        conversion.add(
-            Field(TASK, "text", "string", role="instruction"), partial(_task, *_stand_in(instruction, conversion))
-        )
+        task = conversion.instruction_column()
+        if task is None:
+            conversion.notes.append(
+                "there is no instruction, so every task is empty. Set one with -t 'set_task: {text: ...}'."
+            )
+        empty = ArrayColumn(box([""]), is_constant=True)
+        conversion.add(Field(TASK, "text", "string", role="instruction"), task or (lambda episode: empty))
+    has_time = bool(conversion.schema().with_role("time"))
     for key, dtype in BOOKKEEPING.items():
         # They are worked out as the episode is written.
         stated = {} if conversion.is_foreign else getattr(output.source.schema.get(key), "native", {})
-        conversion.add(Field(key, dtype=dtype, native=stated), lambda episode: ArrayColumn(np.arange(len(episode))))
+        added = Field(key, dtype=dtype, native=stated, role="time" if key == "timestamp" and not has_time else None)
+        conversion.add(added, lambda episode: ArrayColumn(np.arange(len(episode))))
     _announce(conversion)
     return conversion
 
@@ -65,7 +88,7 @@ def is_only_copied(field: Field) -> bool:
     )
 
 
-def _objection(field: Field, conversion: Conversion, is_v3: bool) -> str | None:
+def _why_not_storable(field: Field, conversion: Conversion, is_v3: bool) -> str | None:
     if notes_of(field).get("feature", {}).get("dtype") == "language" and not is_v3:
         return "language annotations came with v3.0"
     if (
@@ -147,9 +170,13 @@ def _image_format(field: Field) -> str | None:
 
 def _name(field: Field, conversion: Conversion) -> str:
     key = field.key
-    if field.per_episode and not field.is_picture:
-        return key
-    is_named = "/" not in key and (not conversion.is_foreign or key.startswith("observation."))
+    if key in conversion.usual_keys or (field.per_episode and not field.is_picture):
+        return conversion.usual_keys.get(key, key)
+    if conversion.is_foreign:
+        key = conversion.paths[key] or key
+        is_named = not conversion.paths[field.key] or ("/" not in key and key.startswith("observation."))
+    else:
+        is_named = "/" not in key
     if is_picture(field) and not field.per_episode and not is_named:
         name = "image" if key == "observation" else key.removeprefix("observation/").removeprefix("images/")
         key = f"observation.images.{name}"
@@ -159,37 +186,14 @@ def _name(field: Field, conversion: Conversion) -> str:
     return key.replace("/", ".")
 
 
-def _stand_in(instruction: Field | None, conversion: Conversion) -> tuple[Field | None, bool]:
-    """What gives the task where no field can become it, and whether that holds bytes."""
-    codes = conversion.output.schema.get(_BYTE_INSTRUCTION)
-    if instruction is None and codes is not None and "int" in codes.dtype and len(codes.shape) == 1:
-        return codes, True
-    if instruction is None:
-        conversion.notes.append(
-            "there is no instruction, so every task is empty. Set one with -t 'set_task: {text: ...}'."
-        )
-    return instruction, False
-
-
-def _task(source: Field | None, holds_bytes: bool, episode: Episode) -> Column:
-    if source is None:
-        return ArrayColumn(box([""]), is_constant=True)
-    return Derived(episode.columns[source.key], _spelt_out) if holds_bytes else episode.columns[source.key]
-
-
-def _spelt_out(rows: Array) -> Array:
-    """Language Table's instructions are UTF-8, padded with zeros."""
-    return box(np.asarray(row, np.uint8).tobytes().rstrip(b"\0").decode(errors="replace") for row in rows)
-
-
 def _announce(conversion: Conversion) -> None:
     before, after = conversion.output.schema, conversion.schema()
-    if filmed := [old for old, new in conversion.keys.items() if is_video(after[new]) and not is_video(before[old])]:
+    if as_video := [old for old, new in conversion.keys.items() if is_video(after[new]) and not is_video(before[old])]:
         conversion.notes.append(
-            f"{listing(filmed)} will be stored as video, which is lossy. --images embeds the source's bytes instead."
+            f"{listing(as_video)} will be stored as video, which is lossy. --images embeds the source's bytes instead."
         )
-    parts = [field for key, field in before.items() if key.startswith("action/") and key in conversion.keys]
-    parts = [field for field in parts if field.is_numeric and len(field.shape) <= 1]
+    actions = (field for field in before.with_role("action") if field.key in conversion.keys)
+    parts = [field for field in actions if len(field.shape) <= 1 and conversion.is_foreign]
     if parts and "action" not in after and CONVERTED not in parts[0].native:
         keys = ", ".join(
             key if key.replace("/", "_").isidentifier() else json.dumps(key) for key in (f.key for f in parts)

@@ -23,6 +23,7 @@ from refold.formats.combining import Combined, beside_each_other
 from refold.formats.lerobot import bookkeeping, features, layout, locating, metadata
 from refold.formats.lerobot.arrow import element_of, parquet
 from refold.formats.lerobot.columns import EpisodeVideo, ImageColumn, RowColumn, TaskColumn, VideoColumn, image_bytes
+from refold.formats.lerobot.convert import LeRobotConventions
 from refold.formats.lerobot.metadata import EpisodeEntry, Json, reading
 from refold.formats.lerobot.rows import RowFile, Rows
 from refold.formats.provenance import Provenance
@@ -40,6 +41,7 @@ _LARGE_BYTES = 8 << 10
 
 class LeRobotReader(Reader):
     format = "lerobot"
+    conventions = LeRobotConventions()
     # Shared by all datasets, as the blocks of rows are.
     _tracks = SizedCache[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
     _decoders = Decoders()

@@ -78,7 +78,7 @@ class LeRobotWriter(Writer):
         self.version = self.VERSION(schema)
         self.pictures = [field for field in schema.values() if is_picture(field)]
         self.cameras = {
-            new: Camera(schema[new], self.fps, is_changed=old in output.computed or not self._is_filmed(old))
+            new: Camera(schema[new], self.fps, is_changed=old in output.computed or not self._is_stored_video(old))
             for old, new in conversion.keys.items()
             if is_video(schema[new])
         }
@@ -100,7 +100,7 @@ class LeRobotWriter(Writer):
         self._task_numbers: dict[str, dict[str, int]] = {}
         self._totals: dict[str, _Totals] = {}
 
-    def _is_filmed(self, key: str) -> bool:
+    def _is_stored_video(self, key: str) -> bool:
         """Whether the source has it as such video already, so that its size is known to be possible."""
         source = self.output.source.schema.get(key)
         return source is not None and is_video(source) and source.encoding == self.output.schema[key].encoding
@@ -132,8 +132,8 @@ class LeRobotWriter(Writer):
         if not len(source):
             return EpisodeSurvey(losses=["LeRobot has no episode without frames"], is_held=False)
         episode, texts = self.converted(source)
-        notes, videos = list(self._remarks_on_time(source)), {}
-        losses = [f"{key}, which features.json does not declare" for key in source.native.get("rlds", {})]
+        notes, videos = list(self._timestamp_notes(source)), {}
+        losses = list(self._conversion.undeclared(source))
         for key, camera in self.cameras.items():
             clip, column = camera.clip(episode), episode.columns[key]
             videos[key] = camera.signature(clip) if isinstance(clip, Clip) else None
@@ -153,7 +153,7 @@ class LeRobotWriter(Writer):
         used = list({text: None for own in (*texts.values(), listed) for text in own if isinstance(text, str)})
         return EpisodeSurvey({"tasks": used, "videos": videos}, notes, losses)
 
-    def _remarks_on_time(self, source: Episode) -> Iterator[str]:
+    def _timestamp_notes(self, source: Episode) -> Iterator[str]:
         field = source.schema.get("timestamp")
         if field is not None and field.key not in self._conversion.keys and field.is_numeric and not field.shape:
             frames = np.arange(len(source))

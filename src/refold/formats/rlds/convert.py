@@ -1,29 +1,43 @@
-"""The fields of an output as RLDS holds them. Those of a LeRobot dataset get the names that Open X uses."""
+"""The fields of an output as RLDS holds them, under the names that Open X uses."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 
 from refold.data.column import ArrayColumn, Column
+from refold.data.conventions import Conventions
 from refold.data.derived import Derived, each_array
 from refold.data.episode import Episode
 from refold.data.field import Field
-from refold.data.schema import Schema
 from refold.data.values import Array, box
 from refold.errors import UsageError
 from refold.formats.base import Output
 from refold.formats.conversion import Conversion, MakeColumn, Origin
+from refold.formats.naming import Naming
 from refold.media.codecs import IMAGE_FORMATS, can_hold
 from refold.media.video import VIDEO_CODECS, is_video
 
-_DONE = "next.done"
+_NAMING = Naming("observation/{}", "observation/state", "observation/{}", "action", "action/{}")
+_INSTRUCTION = "language_instruction"
+
+
+class RldsConventions(Conventions):
+    def path(self, field: Field) -> str:
+        return field.key
+
+    def undeclared(self, episode: Episode) -> Iterable[str]:
+        return (f"{key}, which features.json does not declare" for key in episode.native.get("rlds", {}))
 
 
 def to_rlds(output: Output) -> Conversion:
-    conversion = Conversion(output, "rlds")
-    from_lerobot = output.source.reader.format == "lerobot"
+    conversion = Conversion(output, "rlds", _NAMING)
+    names = {key: path or conversion.usual_keys.get(key, key) for key, path in conversion.paths.items()}
+    instruction = next((f for f in output.schema.with_role("instruction") if not conversion.paths[f.key]), None)
+    if instruction and not instruction.per_episode and _INSTRUCTION not in output.schema:
+        names[instruction.key] = _INSTRUCTION
     for field in output.schema.values():
         origin = conversion.origin(field)
         if origin and origin.key is None:
@@ -32,27 +46,21 @@ def to_rlds(output: Output) -> Conversion:
             conversion.lose(field, "RLDS has no feature for its structure")
         elif origin:
             conversion.keep(field, *_restored(field, origin))
-        elif from_lerobot and field.native.get("lerobot", {}).get("is_annotation") and field.names:
-            text = field.replace(key=_name(field, output.schema), kind="text", dtype="string", names=None)
+        elif conversion.conventions.is_numbered_text(field):
+            text = field.replace(key=names[field.key], kind="text", dtype="string", names=None)
             conversion.keep(field, text, partial(_class_names, field))
+        elif field.key in conversion.usual_keys and field.is_picture and field.encoding is None:
+            encoding = "png" if len(field.shape) == 3 and can_hold("png", field) else "zlib"
+            conversion.keep(field, field.replace(key=names[field.key], encoding=encoding))
         else:
-            conversion.keep(
-                field, _storable(field).replace(key=_name(field, output.schema) if from_lerobot else field.key)
-            )
-    if from_lerobot and not conversion.is_return:
+            conversion.keep(field, _storable(field).replace(key=names[field.key]))
+    if instruction and instruction.per_episode and _INSTRUCTION not in conversion:
+        conversion.add(instruction.replace(key=_INSTRUCTION), lambda episode: episode.columns[instruction.key])
+    if conversion.is_foreign and not conversion.is_return and conversion.conventions.needs_flags:
         _add_flags(conversion)
     if recoded := [key for key in conversion.keys if _becomes_jpeg(output.schema[key], conversion)]:
         conversion.notes.append(f"the video of {', '.join(recoded)} becomes JPEG at quality 95, which is lossy.")
     return conversion
-
-
-def _name(field: Field, schema: Schema) -> str:
-    if field.key == "task" and "language_instruction" not in schema:
-        return "language_instruction"
-    if field.per_episode or field.key.startswith(("episode.", "steps.")):
-        return field.key
-    name = field.key.replace("observation.images.", "observation.", 1)
-    return name.replace(".", "/") if all(name.split(".")) else name
 
 
 def _becomes_jpeg(field: Field, conversion: Conversion) -> bool:
@@ -69,7 +77,7 @@ def _storable(field: Field) -> Field:
 
 
 def _restored(field: Field, origin: Origin) -> tuple[Field, MakeColumn | None]:
-    """The field as RLDS had it. LeRobot has no scalars but (1,), and no depth but (H, W, 1)."""
+    """The field as RLDS had it. Another format may have dropped or added an axis of one."""
     restored = _storable(field).replace(key=origin.key)
     was = field.native.get("rlds", {}).get("encoding")
     is_embedded = field.encoding in IMAGE_FORMATS and was in IMAGE_FORMATS
@@ -100,10 +108,11 @@ def _add_flags(conversion: Conversion) -> None:
     def at(position: int) -> MakeColumn:
         return lambda episode: ArrayColumn(np.arange(len(episode)) == position % max(1, len(episode)))
 
-    done = conversion.output.schema.get(_DONE)
-    is_known = done is not None and (done.dtype, done.shape) == ("bool", ())
-    # Without `next.done`, a demonstration ends where its task does.
-    terminal = (lambda episode: episode.columns[_DONE]) if is_known else at(-1)
-    for key, column in (("is_first", at(0)), ("is_last", at(-1)), ("is_terminal", terminal)):
+    flags = {"is_first": at(0), "is_last": at(-1)}
+    if done_key := conversion.conventions.done_key:
+        done = conversion.output.schema.get(done_key)
+        is_known = done is not None and (done.dtype, done.shape) == ("bool", ())
+        flags["is_terminal"] = (lambda episode: episode.columns[done_key]) if is_known else at(-1)
+    for key, column in flags.items():
         if key not in conversion:
             conversion.add(Field(key, dtype="bool"), column)

@@ -19,6 +19,7 @@ from refold.data.splits import Span
 from refold.errors import DataError, MetadataError, located, require
 from refold.formats.metadata import reading
 from refold.formats.rlds.array_record import ArrayRecordShard
+from refold.formats.rlds.convert import RldsConventions
 from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import Feature, parse_example
 from refold.formats.rlds.folders import FEATURES_FILE, INFO_FILE, find_version_folder
@@ -42,6 +43,7 @@ _REMEMBERED_PATHS = 4096
 
 class RldsReader(Reader):
     format = "rlds"
+    conventions = RldsConventions()
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -70,7 +72,7 @@ class RldsReader(Reader):
         self._container = _CONTAINERS[container]
         self._ends = {split: list(accumulate(s.episodes for s in shards)) for split, shards in self.shards.items()}
         self._opened: dict[str, TFRecordShard | ArrayRecordShard] = {}
-        self._charted: dict[str, TFRecordShard | ArrayRecordShard] = {}
+        self._indexed: dict[str, TFRecordShard | ArrayRecordShard] = {}
         found = self._sniff_image_formats()
         fields = (leaf.field(found.get(leaf.key), self._class_names(leaf)) for leaf in self.leaves)
         schema = attach_rows(attach_cameras(Schema(fields)))
@@ -82,12 +84,12 @@ class RldsReader(Reader):
         self._open_files: WeakValueDictionary[str, Ranges] = WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RldsReader, (self.folder,), {"name": self.name, "location": self.location, "_opened": self._charted}
+        return RldsReader, (self.folder,), {"name": self.name, "location": self.location, "_opened": self._indexed}
 
     def index_files(self, files: Collection[str]) -> None:
         counts = {name: count for shards in self.shards.values() for count, (name,) in shards if name in self.files}
-        self._charted |= {name: self._open(name, counts[name]) for name in files if name in counts}
-        list(self.folder.each(lambda shard: shard.index_files(), self._charted.values()))
+        self._indexed |= {name: self._open(name, counts[name]) for name in files if name in counts}
+        list(self.folder.each(lambda shard: shard.index_files(), self._indexed.values()))
 
     def _open(self, name: str, count: int) -> TFRecordShard | ArrayRecordShard:
         if name not in self._opened:

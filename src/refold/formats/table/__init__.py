@@ -11,6 +11,7 @@ from refold.storage import Location
 
 
 class _Table(Format):
+    FALLBACK_RANK = 1
     suffixes: ClassVar[tuple[str, ...]]
     """The first is the one that we write."""
 

@@ -1,7 +1,4 @@
-"""The contract that every transform must keep, ours and yours.
-
->>> check_transform({"resize": {"size": [16, 16]}})
-"""
+"""The contract of a transform, and made-up data to try one on."""
 
 from __future__ import annotations
 
@@ -12,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.conventions import Conventions
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import Field, mask_key, shape_fits
@@ -22,8 +20,6 @@ from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.transforms.base import Transform
 from refold.transforms.ops import AcrossFrames
-
-__all__ = ["check_transform", "make_dataset"]
 
 _CAMERA = "observation/image"
 _FIELDS = (
@@ -54,7 +50,23 @@ def make_dataset(
     if episodes is None:
         episodes = [{key: _random(field, length, rng) for key, field in schema.items()} for length in (5, 3, 4)]
     splits = episodes if isinstance(episodes, Mapping) else {"train": episodes}
-    return Dataset(MemoryReader("made_up", schema, splits))
+    return Dataset(_MadeUp("made_up", schema.with_guessed_roles(), splits))
+
+
+class _AsSpelt(Conventions):
+    needs_flags = False
+
+    def path(self, field: Field) -> str:
+        return field.key
+
+
+class _MadeUp(MemoryReader):
+    """A test states its fields in full, and may want wrong values, so they are neither renamed nor checked."""
+
+    conventions = _AsSpelt()
+
+    def _values(self, given: Any) -> tuple[Mapping[str, Any], int]:
+        return given, next((len(given[key]) for key, field in self.schema.items() if not field.per_episode), 0)
 
 
 def _random(field: Field, length: int, rng: np.random.Generator) -> Any:
@@ -82,31 +94,31 @@ def check_transform(step: Transform | Mapping[str, Any] | str, dataset: Dataset 
     with redirect_warnings():
         recipe = Recipe.from_dict([step]).fit(dataset)
         reloaded = Recipe.from_dict(json.loads(json.dumps(recipe.to_dict())))
-        _require(reloaded == recipe, "the recipe is another after saving and loading")
+        require(reloaded == recipe, "the recipe is another after saving and loading")
         plan = recipe.plan(dataset.schema)
         for index in range(min(len(dataset), _EPISODES_CHECKED)):
             source = dataset[index]
             frames = [source.frame(t) for t in range(min(len(source), _FRAMES_CHECKED))]
             output = plan.run(source)
             if output is not None:
-                _check_episode(output)
+                check_episode(output)
             if output is not None and not any(isinstance(op, AcrossFrames) for op in plan.steps[0].ops):
                 _check_serving(recipe, reloaded, plan, frames, output if len(output) == len(source) else None)
             for t, frame in enumerate(frames):
-                _require_same(source.frame(t), frame, "the step edited the dataset's")
+                require_same(source.frame(t), frame, "the step edited the dataset's")
 
 
-def _check_episode(episode: Episode) -> None:
+def check_episode(episode: Episode) -> None:
     columns = {key: episode[key] for key in episode}
     for t in range(min(len(episode), _FRAMES_CHECKED)):
         frame = episode.frame(t)
         whole = {key: column if episode.schema[key].per_episode else column[t] for key, column in columns.items()}
-        _require_same(frame, whole, "a single frame and the whole episode differ in")
+        require_same(frame, whole, "a single frame and the whole episode differ in")
         for key, field in episode.schema.items():
             if field.is_numeric and frame[key] is not None and not isinstance(frame[key], list):
                 found = f"{frame[key].dtype} {frame[key].shape}"
                 fits = frame[key].dtype == field.dtype and shape_fits(frame[key].shape, field.window + field.shape)
-                _require(fits, f"{key!r} is {found}, but the plan says {field.describe()}")
+                require(fits, f"{key!r} is {found}, but the schema says {field.describe()}")
 
 
 def _check_serving(
@@ -116,16 +128,16 @@ def _check_serving(
     batch, _ = recipe.apply_batch(given)
     for t, frame in enumerate(given):
         outputs, trace = recipe.apply(frame)
-        _require_same(reloaded.apply(frame)[0], outputs, "the saved and loaded recipe differs in")
+        require_same(reloaded.apply(frame)[0], outputs, "the saved and loaded recipe differs in")
         drawn = [each.apply(frame, training=True, seed=t)[0] for each in (recipe, reloaded)]
-        _require_same(drawn[0], drawn[1], "one seed gave two results for")
+        require_same(drawn[0], drawn[1], "one seed gave two results for")
         if episode is not None:
-            _require_same(episode.frame(t), outputs, "the dataset and `apply` differ in")
+            require_same(episode.frame(t), outputs, "the dataset and `apply` differ in")
         if plan.steps[0].scope != "batch":
             unpadded = {key: _without_padding(batch, key, t, value) for key, value in outputs.items()}
-            _require_same(unpadded, outputs, "`apply_batch` and `apply` differ in")
+            require_same(unpadded, outputs, "`apply_batch` and `apply` differ in")
         _check_inverse(plan, frame, recipe.invert(outputs, trace))
-        _require_same(frame, frames[t], "the step edited its input")
+        require_same(frame, frames[t], "the step edited its input")
 
 
 def _without_padding(batch: Mapping[str, Any], key: str, sample: int, like: Any) -> Any:
@@ -139,16 +151,16 @@ def _without_padding(batch: Mapping[str, Any], key: str, sample: int, like: Any)
 def _check_inverse(plan: Plan, frame: Mapping[str, Any], restored: Mapping[str, Any]) -> None:
     for undo in plan.steps[0].undos:
         for key in (key for key in undo.op.flows if key in frame and frame[key] is not None):
-            _require(key in restored, f"the inverse does not give back {key!r}")
+            require(key in restored, f"the inverse does not give back {key!r}")
             if not np.any(undo.bound):
-                _require_same({key: restored[key]}, {key: frame[key]}, "the inverse is declared exact, but changes")
+                require_same({key: restored[key]}, {key: frame[key]}, "the inverse is declared exact, but changes")
             elif np.all(np.isfinite(undo.bound)):
                 error = np.abs(np.asarray(restored[key], np.float64) - frame[key])
-                _require(not np.any(error > undo.bound), f"the inverse is off by {error.max(initial=0)} in {key!r}")
+                require(not np.any(error > undo.bound), f"the inverse is off by {error.max(initial=0)} in {key!r}")
 
 
-def _require_same(found: Mapping[str, Any], expected: Mapping[str, Any], complaint: str) -> None:
-    _require(found.keys() == expected.keys(), f"{complaint} the keys {sorted(found.keys() ^ expected.keys())}")
+def require_same(found: Mapping[str, Any], expected: Mapping[str, Any], complaint: str) -> None:
+    require(found.keys() == expected.keys(), f"{complaint} the keys {sorted(found.keys() ^ expected.keys())}")
     for key in found:
         try:
             np.testing.assert_equal(found[key], expected[key])
@@ -156,6 +168,6 @@ def _require_same(found: Mapping[str, Any], expected: Mapping[str, Any], complai
             raise AssertionError(f"{complaint} {key!r}") from error
 
 
-def _require(condition: bool, complaint: str) -> None:
+def require(condition: bool, complaint: str) -> None:
     if not condition:
         raise AssertionError(complaint)
