@@ -98,6 +98,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, text, caus
         ("a\nDE\nNA\n", "text=a", {"text": "a"}, ["DE", "NA"]),
         ("a\n1\n\n2\n", "blank_rows=keep", {"blank_rows": "keep"}, [1, None, 2]),
         ("a\n1 000\n2 500\n", "thousands=", {"thousands": "space"}, [1000, 2500]),
+        ("a\nx\nTotal:\n", "skip_footer=1", {"skip_footer": "1"}, ["x"]),
         ("a\nx \n", "trim=true", {"trim": "true"}, ["x"]),
         ("a\n'=1\n", "escaped=true", {"escaped": "true"}, ["=1"]),
     ],
@@ -285,3 +286,43 @@ def test_a_bad_row_in_a_block_is_named_or_skipped_alone(tmp_path):
         refold.rewrite(source, tmp_path / "out", fitted)
     summary = refold.rewrite(source, tmp_path / "out", fitted, skip_bad=True)
     assert (summary.kept, len(summary.skipped)) == (20, 1)
+
+
+DIGITS = st.text("0123456789", min_size=1, max_size=25)
+NUMBERS = st.tuples(
+    st.sampled_from(["", "-"]),
+    DIGITS,
+    st.sampled_from(["", ".0", ".00"]) | DIGITS.map(".".__add__),
+    st.sampled_from(["", "", "", "e5", "E+07", "e-400"]),
+).map("".join)
+
+
+@given(st.lists(st.tuples(NUMBERS, NUMBERS | st.just("")), min_size=1, max_size=4))
+def test_a_plain_copy_and_a_copy_of_it_change_no_digit(tmp_path_factory, rows):
+    folder = tmp_path_factory.mktemp("digits")
+    source = saved(folder, "a,b\n" + "".join(f"{a},{b}\n" for a, b in rows))
+    refold.rewrite(source, folder / "once")
+    refold.rewrite(folder / "once", folder / "twice")
+    assert csv_rows(folder / "once/data.csv") == csv_rows(folder / "twice/data.csv") == csv_rows(source)
+    assert cells(refold.open(folder / "twice")) == cells(refold.open(source))
+
+
+def test_a_column_that_no_step_changes_keeps_its_digits_and_gets_no_quotes(tmp_path):
+    source = saved(tmp_path, "price;n;x\n1.200,50;1,0;0,50\n3,10;2,0;1,50\n4,00;3,0;2,50\n")
+    steps = recipe({"filter": {"where": "n", "min": 2}}, {"cast": {"keys": "x", "dtype": "float32"}})
+    refold.rewrite(source, tmp_path / "out", steps)
+    assert (tmp_path / "out/data.csv").read_text() == '"price","n","x"\n3.10,2.0,1.5\n4.00,3.0,2.5\n'
+
+
+def test_digits_that_a_float_cannot_hold_are_announced(tmp_path):
+    with pytest.warns(RefoldWarning, match="1700000000.123456789 in 't'.*text=t"):
+        refold.open(saved(tmp_path, "t\n0.5\n1700000000.123456789\n"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        printed = f"t\n{0.1 + 0.2!r}\n{0.1:.18e}\n0.10000000000000000000\n"
+        assert cells(refold.open(saved(tmp_path, printed))) == {"t": [0.1 + 0.2, 0.1, 0.1]}
+
+
+@pytest.mark.parametrize("text", ["a,b", "a,b\n", "a,b\n\n"])
+def test_a_header_alone_is_a_table_with_no_rows(tmp_path, text):
+    assert cells(refold.open(saved(tmp_path, text))) == {"a": [], "b": []}

@@ -66,6 +66,8 @@ def source_type(field: Field) -> pa.DataType | None:
 def as_type(array: pa.Array, stored: pa.DataType) -> pa.Array:
     if pa.types.is_time(stored) and array.type == pa.string():  # Arrow parses a time only after a date.
         array = pc.binary_join_element_wise("1970-01-01", array, " ").cast(pa.timestamp(stored.unit))
+    if array.type != stored and pa.float16() in (array.type, stored):  # Its text is that of a float32.
+        array = array.cast(pa.float32())
     return array if array.type == stored else array.cast(stored)
 
 
@@ -107,22 +109,22 @@ def to_arrow(values: Array, field: Field) -> pa.Array:
         return pa.array([_listed(cell) for cell in values], stored)
     if not is_boxed(values) or not field.is_numeric:
         return pa.array(values if is_boxed(values) else np.ascontiguousarray(values), stored, from_pandas=True)
-    return to_lanes(values, field)[0]
+    return to_columns(values, field)[0]
 
 
-def to_lanes(values: Array, field: Field) -> list[pa.Array]:
+def to_columns(values: Array, field: Field) -> list[pa.Array]:
     """One array for each of an element's values."""
     single = field.replace(shape=())
     shape = field.fixed_shape
     if not is_boxed(values):
-        return [to_arrow(lane, single) for lane in values.reshape(len(values), -1).T]
+        return [to_arrow(column, single) for column in values.reshape(len(values), -1).T]
     absent = np.array([cell is None for cell in values], bool)
     rows = np.zeros((len(values), *shape), field.dtype if field.is_numeric else object)
     if not absent.all():
         present = values[~absent]
         rows[~absent] = dense(present, field) if field.is_numeric and shape else present.tolist()
-    lanes = (np.ascontiguousarray(lane) for lane in rows.reshape(len(values), -1).T)
-    return [pa.array(lane, plain_type(single), mask=absent | (lane != lane)) for lane in lanes]
+    columns = (np.ascontiguousarray(column) for column in rows.reshape(len(values), -1).T)
+    return [pa.array(column, plain_type(single), mask=absent | (column != column)) for column in columns]
 
 
 def _listed(cell: Any) -> Any:

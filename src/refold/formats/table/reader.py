@@ -23,8 +23,8 @@ from refold.formats.table.arrow import NATIVE, field_of, to_values
 from refold.storage import Location
 
 SPLIT = "train"
-MOST_SPREAD = 16_384
-"""A spreadsheet's limit on columns. No array is spread over more."""
+MAX_COLUMNS = 16_384
+"""A spreadsheet's limit on columns. No array is flattened into more."""
 
 
 class TableFile(ABC):
@@ -45,13 +45,14 @@ class TableFile(ABC):
         """Their missing cells stay None though a step has made them floats, since no inverse can take NaN back."""
 
     @abstractmethod
-    def cells(self, name: str, start: int, stop: int) -> pa.ChunkedArray: ...
+    def cells(self, name: str, start: int, stop: int, as_spelt: bool = False) -> pa.ChunkedArray:
+        """With `as_spelt`, numbers that the file holds as text come as text, with all their digits."""
 
 
-def can_spread(field: Field) -> bool:
+def can_flatten(field: Field) -> bool:
     """Whether each value of an element can have a column of its own."""
     is_fixed = not (field.is_ragged or field.is_picture or field.dtype == "opaque")
-    return is_fixed and 0 < math.prod(field.fixed_shape) <= MOST_SPREAD
+    return is_fixed and 0 < math.prod(field.fixed_shape) <= MAX_COLUMNS
 
 
 class TableReader(Reader):
@@ -66,13 +67,13 @@ class TableReader(Reader):
             raise MetadataError(f"more than one column is called {twice[0]!r}. Rename all but one.")
         fields = {column.name: field_of(column.name, column.type) for column in table.schema}
         fields.update((name, fields[name].replace(native={NATIVE: note})) for name, note in table.notes.items())
-        self._lanes = {key: [key] for key in fields}
+        self._column_names = {key: [key] for key in fields}
         for whole in (table.recorded or {}).values():
-            names = element_names(whole) if whole.shape and can_spread(whole) else []
+            names = element_names(whole) if whole.shape and can_flatten(whole) else []
             if names and all(name in fields for name in names):
                 joined = Field(whole.key, fields[names[0]].kind, fields[names[0]].dtype, whole.shape)
                 fields.update(dict.fromkeys(names, joined))
-                self._lanes[whole.key] = names
+                self._column_names[whole.key] = names
         self.schema = Schema(fields.values())
 
     def episode(self, split: str, index: int) -> Episode:
@@ -83,34 +84,39 @@ class TableReader(Reader):
 
     def rows(self, split: str, start: int, stop: int) -> Episode:
         columns = {
-            key: StoredColumn(self._table, field, self._lanes[key], start, stop) for key, field in self.schema.items()
+            key: StoredColumn(self._table, field, self._column_names[key], start, stop)
+            for key, field in self.schema.items()
         }
         return Episode(self.schema, columns, stop - start, {"file": self._table.file})
 
 
 class StoredColumn(Column):
-    """A field's cells as the file has them, in one of its columns or spread over several."""
+    """A field's cells as the file has them, in one of its columns or flattened into several."""
 
     def __init__(
         self, table: TableFile, field: Field, names: Sequence[str], start: int, stop: int, kept: Frames | None = None
     ) -> None:
         self.field = field
-        self.is_spread = names != [field.key]
-        self.frame_bytes = 8 * len(names) if field.is_numeric and self.is_spread else field.nominal_bytes
+        self.is_flattened = names != [field.key]
+        self.frame_bytes = 8 * len(names) if field.is_numeric and self.is_flattened else field.nominal_bytes
         self._table, self._names, self._start, self._stop, self._kept = table, names, start, stop, kept
 
     def take(self, frames: Frames) -> Column:
         kept = frames if self._kept is None else self._kept[frames]
         return StoredColumn(self._table, self.field, self._names, self._start, self._stop, kept)
 
-    def arrays(self, frames: Frames) -> list[pa.ChunkedArray]:
+    def is_stored_as(self, field: Field, is_flattened: bool) -> bool:
+        return (self.field.dtype, self.field.shape, self.is_flattened) == (field.dtype, field.shape, is_flattened)
+
+    def arrays(self, frames: Frames, as_spelt: bool = False) -> list[pa.ChunkedArray]:
         frames = frames if self._kept is None else self._kept[frames]
         if (run := as_slice(frames)) is not None:
-            return [self._table.cells(name, self._start + run.start, self._start + run.stop) for name in self._names]
-        return [self._table.cells(name, self._start, self._stop).take(frames) for name in self._names]
+            start, stop = self._start + run.start, self._start + run.stop
+            return [self._table.cells(name, start, stop, as_spelt) for name in self._names]
+        return [self._table.cells(name, self._start, self._stop, as_spelt).take(frames) for name in self._names]
 
     def read(self, frames: Frames, reading: Reading) -> Array:
-        if not self.is_spread:
+        if not self.is_flattened:
             return to_values(self.arrays(frames)[0], self.field, as_nan=self.field.key not in self._table.once_whole)
         single, shape = self.field.replace(shape=()), self.field.fixed_shape
         rows = np.stack([to_values(array, single) for array in self.arrays(frames)], axis=1)

@@ -11,7 +11,6 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import csv
 
 from refold.data.column import Reading
 from refold.data.episode import Episode
@@ -21,8 +20,8 @@ from refold.engines.tasks import Task
 from refold.errors import DataError, UsageError, located
 from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
 from refold.formats.provenance import WORK_FOLDER
-from refold.formats.table.arrow import NATIVE, as_type, plain_type, source_type, to_arrow, to_lanes
-from refold.formats.table.reader import StoredColumn, can_spread
+from refold.formats.table.arrow import NATIVE, as_type, plain_type, source_type, to_arrow, to_columns
+from refold.formats.table.reader import StoredColumn, can_flatten
 from refold.formats.table.spreadsheet import escape
 
 _BATCH_BYTES = 16 << 20
@@ -60,7 +59,7 @@ class TableWriter(Writer):
             raise UsageError(f"two fields would both fill the column {twice[0]!r}. Rename one.")
 
     def _slot(self, field: Field) -> _Slot | None:
-        return _Slot(field, element_names(field), plain_type(field.replace(shape=()))) if can_spread(field) else None
+        return _Slot(field, element_names(field), plain_type(field.replace(shape=()))) if can_flatten(field) else None
 
     @abstractmethod
     def _join(self, batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None: ...
@@ -86,23 +85,35 @@ class TableWriter(Writer):
 class CsvWriter(TableWriter):
     suffix = "csv"
 
+    def _slot(self, field: Field) -> _Slot | None:
+        slot = super()._slot(field)
+        # A table's numbers travel as text, so that those which no step has touched keep all their digits.
+        if slot and self.output.source.reader.has_rows and field.dtype not in ("string", "bool"):
+            return slot._replace(type=pa.string())
+        return slot
+
     def _join(self, batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
-        names = escape(pa.array(self.columns.names)).to_pylist()
-        spellings = {
-            name: slot.field.native.get(NATIVE, {}).get("spellings") for slot in self.slots for name in slot.names
-        }
-        csv.write_csv(pa.table([pa.array([], pa.string())] * len(names), names), file)
+        """Not with Arrow's writer, which would put those numbers in quotes."""
+        fields = {name: slot.field for slot in self.slots for name in slot.names}
+        file.write(",".join(_quoted(pa.array(self.columns.names)).to_pylist()).encode() + b"\n")
         for batch in batches:
-            cells = [_as_written(batch[name], spellings.get(name)) for name in self.columns.names]
-            csv.write_csv(pa.table(cells, names), file, csv.WriteOptions(include_header=False, batch_size=8192))
+            cells = [_as_written(batch[name], fields.get(name)) for name in self.columns.names]
+            lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
+            if len(lines):
+                file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+                file.write(b"\n")
 
 
-def _as_written(cells: pa.Array, spellings: dict[str, str] | None) -> pa.Array:
-    if spellings and cells.type == pa.bool_():
-        cells = pc.if_else(cells, spellings.get("true", "true"), spellings.get("false", "false"))
-    if cells.type == pa.float16():
-        return cells.cast(pa.float32())
-    return escape(cells) if cells.type == pa.string() else cells
+def _quoted(texts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise('"', pc.replace_substring(escape(texts), '"', '""'), '"', "")
+
+
+def _as_written(cells: pa.Array, field: Field | None) -> pa.Array:
+    if cells.type == pa.string() and (field is None or field.dtype == "string"):
+        return _quoted(cells)
+    if field and cells.type == pa.bool_() and (spellings := field.native.get(NATIVE, {}).get("spellings")):
+        return _quoted(pc.if_else(cells, spellings.get("true", "true"), spellings.get("false", "false")))
+    return as_type(cells, pa.string())
 
 
 class ParquetWriter(TableWriter):
@@ -159,13 +170,13 @@ class _Part(Sink):
 
 def _arrays(slot: _Slot, episode: Episode, frames: Frames, reading: Reading) -> list[pa.Array]:
     field, column = slot.field, episode.columns[slot.field.key]
-    is_spread = slot.names != [field.key]
+    is_flattened = slot.names != [field.key]
     try:
-        if isinstance(column, StoredColumn) and (column.is_spread, column.field.shape) == (is_spread, field.shape):
-            arrays = column.arrays(frames)
+        if isinstance(column, StoredColumn) and column.is_stored_as(field, is_flattened):
+            arrays = column.arrays(frames, as_spelt=slot.type == pa.string())
         else:
             values = reading.get(column, frames)
-            arrays = to_lanes(values, field) if is_spread else [to_arrow(values, field)]
+            arrays = to_columns(values, field) if is_flattened else [to_arrow(values, field)]
         return [as_type(array, slot.type) for array in arrays]
     except UnicodeError:
         raise DataError("it holds bytes that are not UTF-8 text, which a table cannot. Drop the field.") from None
