@@ -24,44 +24,42 @@ _PROBES = 2048
 
 
 class Moments(NamedTuple):
-    """What merges exactly from parts. A dimension with no value has a count, mean and spread of 0."""
+    """What merges exactly from parts. A dimension with no value has a count, mean and `m2` of 0."""
 
     n: Array
     min: Array
     max: Array
     mean: Array
-    spread: Array
+    m2: Array
     """The sum of squared distances from the mean."""
 
     @classmethod
     def of(cls, values: Array) -> Moments:
         """Over the first axis, in float64."""
-        lanes = np.array(np.moveaxis(values, 0, -1), np.float64, order="C")
-        absent = np.isnan(lanes)
-        n = lanes.shape[-1] - np.count_nonzero(absent, axis=-1)
-        low, high = np.fmin.reduce(lanes, -1, initial=np.inf), np.fmax.reduce(lanes, -1, initial=-np.inf)
+        columns = np.array(np.moveaxis(values, 0, -1), np.float64, order="C")
+        absent = np.isnan(columns)
+        n = columns.shape[-1] - np.count_nonzero(absent, axis=-1)
+        low, high = np.fmin.reduce(columns, -1, initial=np.inf), np.fmax.reduce(columns, -1, initial=-np.inf)
         with np.errstate(invalid="ignore", over="ignore"):
-            lanes[absent] = 0
-            # A sum's rounding must not give a constant dimension another mean, and with it a spread.
-            mean = np.where(n > 0, np.clip(lanes.sum(-1) / n, low, high), 0)
-            lanes -= mean[..., None]
-            lanes[absent] = 0
-            return cls(np.asarray(n), low, high, mean, np.square(lanes, out=lanes).sum(-1))
+            columns[absent] = 0
+            # A sum's rounding must not give a constant dimension another mean, and with it a variance.
+            mean = np.where(n > 0, np.clip(columns.sum(-1) / n, low, high), 0)
+            columns -= mean[..., None]
+            columns[absent] = 0
+            return cls(np.asarray(n), low, high, mean, np.square(columns, out=columns).sum(-1))
 
     def merge(self, other: Moments) -> Moments:
         """Of both parts together. Merging in another order may change the last bits."""
         n = self.n + other.n
         with np.errstate(invalid="ignore", over="ignore"):
             step, share = other.mean - self.mean, other.n / np.maximum(n, 1)
-            spread = self.spread + other.spread + step * share * step * self.n
-            return Moments(
-                n, np.fmin(self.min, other.min), np.fmax(self.max, other.max), self.mean + step * share, spread
-            )
+            m2 = self.m2 + other.m2 + step * share * step * self.n
+            return Moments(n, np.fmin(self.min, other.min), np.fmax(self.max, other.max), self.mean + step * share, m2)
 
     @property
     def std(self) -> Array:
         """As `numpy.std` has it, with no correction for the sample's size."""
-        return np.asarray(np.sqrt(self.spread / np.maximum(self.n, 1)))
+        return np.asarray(np.sqrt(self.m2 / np.maximum(self.n, 1)))
 
 
 class Statistics:
@@ -119,27 +117,27 @@ class Statistics:
         return result.reshape(len(wanted), *self.shape)
 
     def _empty_block(self) -> None:
-        lanes = np.array(self._block.T, order="C")
-        self._earlier = self._earlier.merge(Moments.of(lanes.T))
+        columns = np.array(self._block.T, order="C")
+        self._earlier = self._earlier.merge(Moments.of(columns.T))
         self._filled = 0
         if self._keeps_values:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(prefix="refold-")  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            lanes.sort()
-            self._file.seek(self._spilled * lanes.nbytes)
+            columns.sort()
+            self._file.seek(self._spilled * columns.nbytes)
             try:
-                self._file.write(lanes.data)
+                self._file.write(columns.data)
             except OSError as error:  # The file has no name, and the user must know which disk is full.
                 raise OSError(error.errno, error.strerror, f"{tempfile.gettempdir()} (TMPDIR)") from None
             self._spilled += 1
 
     def _sorted_runs(self, dimension: int) -> Iterator[Array]:
-        lane_bytes = self._block[:, 0].nbytes
+        column_bytes = self._block[:, 0].nbytes
         for number in range(self._spilled):
             assert self._file is not None
-            self._file.seek(number * self._block.nbytes + dimension * lane_bytes)
-            yield np.frombuffer(self._file.read(lane_bytes), self._block.dtype)
+            self._file.seek(number * self._block.nbytes + dimension * column_bytes)
+            yield np.frombuffer(self._file.read(column_bytes), self._block.dtype)
         yield np.sort(self._block[: self._filled, dimension])
 
     def _select(self, dimension: int, ranks: Array) -> Array:
@@ -147,8 +145,8 @@ class Statistics:
         if self._spilled * len(self._block) + self._filled <= _SORTED_AT_ONCE:
             # The stable sort finds the runs, and only merges them.
             return np.asarray(np.sort(np.concatenate([*self._sorted_runs(dimension)]), kind="stable")[ranks])
-        # Each pass counts the values up to some evenly spaced floats, and keeps the gap that holds the rank.
-        # There are only so many floats, so the number of passes does not depend on the data.
+        # Each round counts the values up to some evenly spaced floats, and keeps the gap that holds the rank.
+        # There are only so many floats, so the number of rounds does not depend on the data.
         ends = _reorder(np.array([-np.inf, np.inf], self._block.dtype))
         low, high = np.full(len(ranks), ends[0]), np.full(len(ranks), ends[1])
         steps = np.arange(1, max(16, _PROBES // len(ranks)) + 1, dtype=low.dtype)

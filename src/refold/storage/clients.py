@@ -24,6 +24,7 @@ _FIRST_ANSWER_SECONDS = 8
 _LAST_ANSWER_SECONDS = 600
 _SHORT_REQUESTS = ("info", "cat_file", "rm_file")
 _CHANGES = {"put_file": "writing", "pipe_file": "writing", "makedirs": "writing", "rm_file": "deleting"}
+_REQUESTER_PAYS = "requester pays"  # As Google and gcsfs word it.
 _CONNECTIONS = 128
 _UPLOAD_PART_BYTES = 16 << 20
 
@@ -43,6 +44,8 @@ class _Service(NamedTuple):
     extra: str
     options: Callable[[bool], dict[str, Any]]
     credentials: str
+    requester_pays: tuple[str, str]
+    """fsspec's variable for a bucket whose reader is billed, and what to set it to."""
     upload: Mapping[str, Any] = {}
 
 
@@ -52,6 +55,7 @@ _SERVICES = {
         "s3",
         _s3_options,
         "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
+        ("FSSPEC_S3_REQUESTER_PAYS", "true"),
         {"chunksize": _UPLOAD_PART_BYTES, "max_concurrency": 4},
     ),
     "gs": _Service(
@@ -59,6 +63,7 @@ _SERVICES = {
         "gcs",
         lambda anonymous: {"token": "anon"} if anonymous else {},
         "GOOGLE_APPLICATION_CREDENTIALS, or `gcloud auth application-default login`",
+        ("FSSPEC_GS_REQUESTER_PAYS", "YOUR-PROJECT-ID"),
     ),
 }
 _PROFILE_VARIABLES = ("AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS")
@@ -70,7 +75,11 @@ def _bucket_client(scheme: str, anonymous: bool, process: int, environment: tupl
     """Not from fsspec's own cache, which would go on with a key that the user has since corrected."""
     service = _SERVICES[scheme]
     require(service.module, service.extra)
-    client = fsspec.filesystem(scheme, skip_instance_cache=True, use_listings_cache=False, **service.options(anonymous))
+    options = service.options(anonymous)
+    # fsspec reads its variables as it is imported, which is too early for a notebook or a Ray worker.
+    if payer := os.environ.get(service.requester_pays[0]):
+        options["requester_pays"] = {"true": True, "1": True, "false": False, "0": False}.get(payer.lower(), payer)
+    client = fsspec.filesystem(scheme, skip_instance_cache=True, use_listings_cache=False, **options)
     if scheme == "s3":
         client.retries = 3  # So many times it repeats all of botocore's attempts, if a reply breaks off.
     # gcsfs would print a traceback beside our message.
@@ -106,7 +115,7 @@ class Client:
                 raise UsageError(f"{plain_url(self._url)} cannot be opened: {_cause(error)}.") from None
         self.has_folders = not self._fs.async_impl
         """The asynchronous clients are those of object stores. The others may not be safe for threads, either."""
-        self._turn = threading.Lock() if self.has_folders else nullcontext()
+        self._lock = threading.Lock() if self.has_folders else nullcontext()
 
     def _connect_to_other(self) -> None:
         if self._scheme in ("http", "https"):
@@ -156,17 +165,25 @@ class Client:
             self._connect()
         if method in _SHORT_REQUESTS and not self.has_folders:  # Retries within retries could otherwise take hours.
             options.setdefault("timeout", _LAST_ANSWER_SECONDS)
-        with self._turn:
+        with self._lock:
             return getattr(self._fs, method)(*arguments, **options)
 
     def _refusal(self, error: Exception) -> str:
+        if not self._service:
+            return f"access is refused ({_cause(error)}). Check the credentials"
+        pay = "set {}={}, and you are billed for the requests".format(*self._service.requester_pays)
+        if _REQUESTER_PAYS in str(error):
+            return f"this is a requester-pays bucket. Give credentials, {pay}"
+        # S3 refuses an unpaid request just as it does a wrong key.
+        hint = f". For a requester-pays bucket, {pay}" if self._scheme == "s3" and not self._fs.requester_pays else ""
         if self._anonymous:
-            return f"anonymous access is refused ({_cause(error)}). Leave out --anonymous, and give credentials"
-        credentials = self._service.credentials if self._service else "the credentials"
-        hint = " If this is a public source, pass --anonymous" if self._service else ""
-        return f"access is refused ({_cause(error)}). Check {credentials}.{hint}".rstrip(".")
+            return f"anonymous access is refused ({_cause(error)}). Leave out --anonymous, and give credentials{hint}"
+        return (
+            f"access is refused ({_cause(error)}). Check {self._service.credentials}. "
+            f"If this is a public source, pass --anonymous{hint}"
+        )
 
-    def greet(self) -> None:
+    def check_access(self) -> None:
         """The first request, which is not waited for as later ones are: a failure now is likely the user's typing."""
         try:
             if not self._finds(self.path) and self._service and self._lacks_bucket():
@@ -214,7 +231,8 @@ def _denial(method: str, error: Exception) -> str:
 def _is_about_credentials(error: Exception) -> bool:
     status = getattr(error, "code", None) or getattr(error, "status", None)
     named = re.search("Credential|Profile|Token|SSO|Refresh|Authentication", type(error).__name__)
-    return isinstance(error, PermissionError) or status in (401, 403) or bool(named) or "Forbidden" in str(error)
+    said = "Forbidden" in str(error) or _REQUESTER_PAYS in str(error)
+    return isinstance(error, PermissionError) or status in (401, 403) or bool(named) or said
 
 
 def _cause(error: Exception) -> str:

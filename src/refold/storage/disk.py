@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from refold.storage.location import FileInfo, Location, Lock, Ranges, unfinished_name
+from refold.storage.location import FileInfo, Location, Lock, Ranges, require_posix, unfinished_name
 
 
 @dataclass(frozen=True)
@@ -94,6 +93,7 @@ class OnDisk(Location):
     def read(self, start: int = 0, length: int = -1) -> bytes:
         if length < 0:
             return self.path.read_bytes()[start:]
+        require_posix("reading a dataset")
         # The video loader calls this for every sample, and a buffered file would cost more than the read.
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
@@ -102,6 +102,7 @@ class OnDisk(Location):
             os.close(descriptor)
 
     def ranges(self) -> Ranges:
+        require_posix("reading a dataset")
         return _Descriptor(self.path)
 
     @contextmanager
@@ -129,6 +130,9 @@ class OnDisk(Location):
 
     @contextmanager
     def lock(self) -> Iterator[Lock]:
+        require_posix("writing a dataset")
+        import fcntl
+
         with ExitStack() as held:
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import errno
 import functools
-import io
 import os
 import threading
 from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+
+from fsspec.spec import AbstractBufferedFile
 
 from refold.storage.clients import Client
 from refold.storage.location import FileInfo
@@ -54,7 +54,7 @@ class _Block:
 
 @functools.cache
 def _background(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(REQUESTS_AT_ONCE, thread_name_prefix="refold-ahead")
+    return ThreadPoolExecutor(REQUESTS_AT_ONCE, thread_name_prefix="refold-prefetch")
 
 
 _BLOCKS = SizedCache[_Block](0, lambda block: block.size + 1024)
@@ -67,16 +67,16 @@ class Fetcher:
         self, client: Client, path: str, info: FileInfo, owner: Hashable, reads: dict[tuple[str, int], int]
     ) -> None:
         self.info = info
-        self._client, self._path, self._reads = client, path, reads
+        self._client, self.path, self._reads = client, path, reads
         self._key = (os.getpid(), owner, path, info)
 
     def fetch(self, start: int, stop: int) -> bytes:
-        data = bytes(self._client.call("cat_file", self._path, self._path, start=start, end=stop))
+        data = bytes(self._client.call("cat_file", self.path, self.path, start=start, end=stop))
         if len(data) != stop - start:
             message = "it has changed while it was read. Run the same command again"
             if len(data) == self.info.size:
                 message = "its server gives no byte ranges. Download the dataset first"
-            raise OSError(errno.EIO, message, self._client.url_of(self._path))
+            raise OSError(errno.EIO, message, self._client.url_of(self.path))
         return data
 
     def read(self, start: int, length: int, *, in_blocks: bool = False) -> bytes:
@@ -111,36 +111,19 @@ class Fetcher:
         return prefetch_map(lambda first: self.fetch(first, min(stop, first + _PART_BYTES)), starts, threads)
 
     def _count(self, start: int, stop: int) -> int:
-        count = self._reads.pop((self._path, start), 0) + 1
+        count = self._reads.pop((self.path, start), 0) + 1
         if len(self._reads) > _REMEMBERED_READS:
             self._reads.clear()
-        self._reads[self._path, stop] = count
+        self._reads[self.path, stop] = count
         return count
 
 
-class Stream(io.RawIOBase):
+class Stream(AbstractBufferedFile):  # type: ignore[misc]
     """A file object, for the libraries that want one. They make many small reads, so these go through blocks."""
 
     def __init__(self, fetcher: Fetcher) -> None:
-        self._fetcher, self._position = fetcher, 0
+        self._fetcher = fetcher
+        super().__init__(None, fetcher.path, cache_type="none", size=fetcher.info.size)
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._fetcher.info.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._fetcher.read(self._position, len(buffer), in_blocks=True)
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def readall(self) -> bytes:
-        data = self._fetcher.read(self._position, self._fetcher.info.size)
-        self._position += len(data)
-        return data
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self._fetcher.read(start, end - start, in_blocks=True)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Protocol, TypeVar
 
-from refold.errors import MetadataError
+from refold.errors import MetadataError, UsageError
 from refold.utils import limits
 
 T = TypeVar("T")
@@ -31,6 +31,14 @@ def unfinished_name(name: str) -> str:
 def final_name(name: str) -> str:
     """What a file that a dead process left unfinished would have been called. Any other name is kept."""
     return _UNFINISHED.sub("", name)
+
+
+def require_posix(doing: str) -> None:
+    if not hasattr(os, "pread"):
+        raise UsageError(
+            f"{doing} does not run on Windows. Use Linux, macOS or WSL for it. "
+            "Loading, saving, applying and inverting a recipe do work here."
+        )
 
 
 class FileInfo(NamedTuple):
@@ -168,8 +176,8 @@ class Location(ABC):
 
     def remove_all(self, names: Iterable[str]) -> None:
         """Remove these files below this folder, in any order."""
-        for name in list(names):
-            (self / name).remove()
+        # One by one, since s3fs drops the failures of a bulk delete, and takes its names for globs.
+        list(self.each(lambda name: (self / name).remove(), list(names)))
 
     @abstractmethod
     def prune(self) -> None:

@@ -16,13 +16,13 @@ from refold.errors import UsageError
 from refold.storage.clients import Client
 from refold.storage.fetching import REQUESTS_AT_ONCE, Fetcher, Stream
 from refold.storage.lease import Lease
-from refold.storage.location import FileInfo, Location, Lock, Ranges
+from refold.storage.location import FileInfo, Location, Lock, Ranges, require_posix
 from refold.utils.prefetch import prefetch_map
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_REMEMBERED_SECONDS = 60
+_CACHE_SECONDS = 60
 _TIME_KEYS = ("LastModified", "mtime", "last_modified", "created")
 # Consoles and Hadoop store such empty objects to stand for folders.
 _PLACEHOLDERS = ("/", "_$folder$")
@@ -33,22 +33,22 @@ class _Entry(NamedTuple):
     is_folder: bool = False
 
 
-class _Memory:
-    """What is known about one source's files. It fades, so that a file which changes is noticed."""
+class _Cache:
+    """What is known about one source's files. It expires, so that a file which changes is noticed."""
 
     def __init__(self) -> None:
         self.reads: dict[tuple[str, int], int] = {}
-        self._facts: dict[Any, Any] = {}
+        self._entries: dict[Any, Any] = {}
         self._since = time.monotonic()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Memory, ()
+        return _Cache, ()
 
     @property
-    def facts(self) -> dict[Any, Any]:
-        if time.monotonic() - self._since > _REMEMBERED_SECONDS:
-            self._facts, self._since = {}, time.monotonic()
-        return self._facts
+    def entries(self) -> dict[Any, Any]:
+        if time.monotonic() - self._since > _CACHE_SECONDS:
+            self._entries, self._since = {}, time.monotonic()
+        return self._entries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,13 +57,13 @@ class Remote(Location):
 
     _client: Client
     _path: str
-    _memory: _Memory | None = None
+    _cache: _Cache | None = None
     _check: Callable[[], None] | None = None
 
     @classmethod
     def at(cls, url: str, anonymous: bool) -> Remote:
         client = Client(url, anonymous)
-        client.greet()
+        client.check_access()
         return cls(client, client.path)
 
     def __str__(self) -> str:
@@ -78,7 +78,7 @@ class Remote(Location):
         return hash(str(self))
 
     def _at(self, path: str) -> Remote:
-        return Remote(self._client, path, self._memory, self._check)
+        return Remote(self._client, path, self._cache, self._check)
 
     def _child(self, name: str) -> Remote:
         parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -94,7 +94,7 @@ class Remote(Location):
         return self._at(self._path.rpartition("/")[0] or ("" if self._client.has_folders else self._path))
 
     def as_source(self) -> Remote:
-        return replace(self, _memory=self._memory or _Memory())
+        return replace(self, _cache=self._cache or _Cache())
 
     def guarded(self, check: Callable[[], None]) -> Remote:
         return replace(self, _check=check)
@@ -109,14 +109,14 @@ class Remote(Location):
         return self._client.call(method, self._path, self._path, **options)
 
     @property
-    def _facts(self) -> dict[Any, Any]:
-        return self._memory.facts if self._memory else {}
+    def _entries(self) -> dict[Any, Any]:
+        return self._cache.entries if self._cache else {}
 
-    def _recalled(self, key: Any, ask: Callable[[], T]) -> T:
-        facts = self._facts
-        if key not in facts:
-            facts[key] = ask()
-        return cast(T, facts[key])
+    def _cached(self, key: Any, ask: Callable[[], T]) -> T:
+        entries = self._entries
+        if key not in entries:
+            entries[key] = ask()
+        return cast(T, entries[key])
 
     def _entry(self) -> _Entry | None:
         def ask() -> _Entry | None:
@@ -125,7 +125,7 @@ class Remote(Location):
             except FileNotFoundError:
                 return None
 
-        return self._recalled(self._path, ask)
+        return self._cached(self._path, ask)
 
     def exists(self) -> bool:
         return self._entry() is not None
@@ -143,18 +143,18 @@ class Remote(Location):
             if deep and not self._client.lists_deep:
                 return dict(sorted(self._walk()))
             listed = self._call("find", detail=True).values() if deep else self._call("ls", detail=True)
-            entries, facts = {}, self._facts
+            found, known = {}, self._entries
             for details in listed:
                 path = details["name"].rstrip("/") if details["type"] == "directory" else details["name"]
                 name = self._at(path).below(self) if not path.endswith(_PLACEHOLDERS) else None
                 # A web server's index gives no sizes.
                 if name not in (None, ".") and (entry := _parse(details) or self._at(path)._entry()):
-                    entries[str(name)] = facts[path] = entry
-            return dict(sorted(entries.items()))
+                    found[str(name)] = known[path] = entry
+            return dict(sorted(found.items()))
 
         with suppress(FileNotFoundError):
             if self.is_folder():
-                return self._recalled((self._path, deep), ask)
+                return self._cached((self._path, deep), ask)
         return {}
 
     def _walk(self) -> Iterator[tuple[str, _Entry]]:
@@ -174,17 +174,17 @@ class Remote(Location):
         return prefetch_map(request, items, REQUESTS_AT_ONCE)
 
     def _fetcher(self) -> Fetcher:
-        memory = self._memory or _Memory()
+        cache = self._cache or _Cache()
         info = self.info()
         if info is None:
             raise FileNotFoundError(errno.ENOENT, "there is no such file", str(self))
-        return Fetcher(self._client, self._path, info, memory, memory.reads)
+        return Fetcher(self._client, self._path, info, cache, cache.reads)
 
     def open(self) -> BinaryIO:
         return io.BufferedReader(Stream(self._fetcher()))
 
     def read(self, start: int = 0, length: int = -1) -> bytes:
-        if not self._memory and (start, length) == (0, -1):
+        if not self._cache and (start, length) == (0, -1):
             return bytes(self._call("cat_file"))
         fetcher = self._fetcher()
         return fetcher.read(start, fetcher.info.size if length < 0 else length)
@@ -222,10 +222,6 @@ class Remote(Location):
         with suppress(FileNotFoundError):
             self._call("rm_file")
 
-    def remove_all(self, names: Iterable[str]) -> None:
-        # One by one, since s3fs drops the failures of a bulk delete, and takes its names for globs.
-        list(self.each(lambda name: (self / name).remove(), list(names)))
-
     def prune(self) -> None:
         if self._client.has_folders:
             for name in self.folders():
@@ -234,6 +230,7 @@ class Remote(Location):
                 self._call("rmdir")
 
     def lock(self) -> AbstractContextManager[Lock]:
+        require_posix("writing a dataset")  # Its files are uploaded from /dev/fd.
         return Lease(self)
 
 
