@@ -127,8 +127,8 @@ def redirect_all_warnings(listener: Listener) -> Iterator[None]:
     """
     with redirect_warnings(listener) as outermost, warnings.catch_warnings():
 
-        def show(warning: Any, *_: object, **__: object) -> None:
-            (_listener.get() or outermost)(warning)
+        def show(message: Any, *_: Any, **__: Any) -> None:
+            (_listener.get() or outermost)(message)
 
         warnings.simplefilter("always", RefoldWarning)
         warnings.showwarning = show
@@ -140,6 +140,11 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def printable(text: str, keep: str = "") -> str:
+    """With control characters spelt out, so that text from data cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

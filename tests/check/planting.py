@@ -51,7 +51,7 @@ def places(found, code):
     return [(f["split"], f["episode"], f["field"], f["frame"]) for f in found if f["code"] == code]
 
 
-def assert_mends(cli, source, finding, folder, steps=()):
+def assert_fixes(cli, source, finding, folder, steps=()):
     """The offered line makes a recipe that runs, and after which the finding no longer warns."""
     recipe = {"prepare": [], "transforms": list(steps)}
     if finding["fix_in"] in recipe:

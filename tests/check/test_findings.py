@@ -16,7 +16,7 @@ from tests.check.planting import (
     IMAGE,
     STATE,
     TEXT,
-    assert_mends,
+    assert_fixes,
     findings,
     places,
     sound_episode,
@@ -73,14 +73,14 @@ def test_sound_data_has_no_findings(cli, sound):
 
 
 @pytest.mark.parametrize(("code", "plant", "field", "frame"), PLANTED, ids=[row[0] for row in PLANTED])
-def test_a_planted_fault_is_found_at_its_place_and_mended(cli, tmp_path, code, plant, field, frame):
+def test_a_planted_fault_is_found_at_its_place_and_fixed(cli, tmp_path, code, plant, field, frame):
     splits = sound_splits()
     plant(splits["train"][3], splits)
     source = write(tmp_path / "source", splits)
     (finding,) = found = findings(cli, source)
     assert places(found, code) == [("train", 3, field, frame)]
     assert cli("check", source, "--strict").status == 1
-    assert_mends(cli, source, finding, tmp_path)
+    assert_fixes(cli, source, finding, tmp_path)
 
 
 def test_one_trim_cuts_all_idle_starts_and_no_motion(cli, tmp_path):
@@ -90,7 +90,7 @@ def test_one_trim_cuts_all_idle_starts_and_no_motion(cli, tmp_path):
         episode["action"][1:10] += 2e-4 * number
     source = write(tmp_path / "source", episodes)
     (finding,) = findings(cli, source)
-    assert_mends(cli, source, finding, tmp_path)
+    assert_fixes(cli, source, finding, tmp_path)
     assert [len(episode) for episode in refold.open(tmp_path / "fixed")] == [15] * 5
 
 
@@ -101,7 +101,7 @@ def test_a_validation_episode_that_is_also_trained_on(cli, tmp_path):
     (finding,) = found = findings(cli, source)
     assert places(found, "split-leak") == [("val", 1, None, None)]
     assert "episode 4 of 'train'" in finding["message"]
-    assert_mends(cli, source, finding, tmp_path)
+    assert_fixes(cli, source, finding, tmp_path)
 
 
 @pytest.mark.parametrize(("key", "where", "value"), [("action", (EVERY, 1), 2), (STATE, EVERY, 2), (IMAGE, EVERY, 0)])
@@ -112,7 +112,7 @@ def test_a_fault_of_every_episode_is_one_finding(cli, tmp_path, key, where, valu
     source = write(tmp_path / "source", splits)
     (finding,) = findings(cli, source)
     assert (finding["code"], finding["field"]) == ("black-camera" if key == IMAGE else "constant-dimension", key)
-    assert_mends(cli, source, finding, tmp_path)
+    assert_fixes(cli, source, finding, tmp_path)
 
 
 def test_repeats_are_folded_and_every_episode_is_still_named(cli, tmp_path):
@@ -123,7 +123,7 @@ def test_repeats_are_folded_and_every_episode_is_still_named(cli, tmp_path):
     (finding,) = findings(cli, source)
     assert finding["episodes"] == {"train": [2, 3, 4, 5, 17]}
     assert "5 of 30 episodes (train 2..5, 17)" in finding["message"]
-    assert_mends(cli, source, finding, tmp_path)
+    assert_fixes(cli, source, finding, tmp_path)
     assert len(refold.open(tmp_path / "fixed")) == 25
 
 
@@ -213,7 +213,7 @@ def test_a_tables_findings_name_its_rows(cli, tmp_path):
         ("duplicate-episode", 33, None),
     ]
     for finding in found:
-        assert_mends(cli, source, finding, tmp_path)
+        assert_fixes(cli, source, finding, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -225,10 +225,10 @@ def test_a_tables_findings_name_its_rows(cli, tmp_path):
         ("image-enlarged", {"resize": {"size": [32, 32]}}, IMAGE),
     ],
 )
-def test_what_a_step_does_to_the_data_is_found_and_mended(cli, sound, tmp_path, code, step, field):
+def test_what_a_step_does_to_the_data_is_found_and_fixed(cli, sound, tmp_path, code, step, field):
     (finding,) = [f for f in findings(cli, sound, "-t", json.dumps(step)) if f["severity"] != "info"]
     assert (finding["code"], finding["field"]) == (code, field)
-    assert_mends(cli, sound, finding, tmp_path, [step])
+    assert_fixes(cli, sound, finding, tmp_path, [step])
 
 
 def test_the_clipped_share_and_the_round_trip_error_are_those_of_the_data(cli, sound):
@@ -256,7 +256,7 @@ def test_truncated_text(cli, sound, tmp_path):
     (finding,) = findings(cli, sound, "-t", json.dumps(step), "--html", tmp_path / "report.html")
     assert "cuts 8 of 8 texts (100%) to 3 tokens. The longest has 4." in finding["message"]
     assert (tmp_path / "report.html").read_text("utf-8").count('class="cut"') == 1
-    assert_mends(cli, sound, finding, tmp_path, [step])
+    assert_fixes(cli, sound, finding, tmp_path, [step])
 
 
 def test_steps_without_an_inverse_are_noted_and_do_not_fail_a_strict_check(cli, sound):
@@ -272,7 +272,7 @@ def test_a_step_that_fails_on_one_episode(cli, tmp_path):
     step = {"discretize": {"keys": ["action"], "range": [-1, 1], "above": "error", "bins": 8}}
     finding = findings(cli, source, "-t", json.dumps(step))[0]
     assert (finding["code"], finding["episode"]) == ("recipe-fails", 2)
-    assert_mends(cli, source, finding, tmp_path, [step])
+    assert_fixes(cli, source, finding, tmp_path, [step])
 
 
 def test_no_line_is_offered_that_would_break_the_recipe(cli, tmp_path):
@@ -303,12 +303,12 @@ def test_a_wrong_recipe_or_output_is_a_wrong_call(cli, sound):
 
 
 def test_escape_codes_and_markup_in_data_are_printed_as_text(cli, tmp_path):
-    key = "[red]\x1b[2J\ninstruction"
-    source = write(tmp_path / "source", [{**sound_episode(0), key: [""] * 24}], [*FIELDS, Field(key, "text", "string")])
+    key = "[red]\x1b[2J\nforce"
+    source = write(tmp_path / "source", [{**sound_episode(0), key: [np.nan] * 24}], [*FIELDS, Field(key)])
     out = cli("check", source).out
-    assert r"[red]\x1b[2J\ninstruction" in out
+    assert r"[red]\x1b[2J\nforce" in out
     assert "\x1b" not in out
-    assert_mends(cli, source, findings(cli, source)[0], tmp_path)
+    assert_fixes(cli, source, findings(cli, source)[0], tmp_path)
 
 
 def test_the_manual_lists_every_code_with_its_severity():

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import refold
-from tests.check.planting import assert_mends, findings, places, write
+from tests.check.planting import assert_fixes, findings, places, write
 from tests.formats.rlds.records import edit_example, edit_json
 from tests.support import sample_folders
 
@@ -37,12 +37,12 @@ def test_untouched_samples_give_only_true_findings(cli, samples, name):
     assert [finding["code"] for finding in findings(cli, samples / "data" / name)] == expected
 
 
-def test_the_lines_offered_for_bridge_mend_it(cli, samples, tmp_path):
+def test_the_lines_offered_for_bridge_fix_it(cli, samples, tmp_path):
     source = samples / "data/rlds/bridge_dataset"
     black, _, leak = findings(cli, source)
     assert (black["field"], leak["episodes"]) == ("observation/image_3", {"val": list(range(25))})
     for finding in (black, leak):
-        assert_mends(cli, source, finding, tmp_path)
+        assert_fixes(cli, source, finding, tmp_path)
 
 
 def test_faults_planted_in_bridge_are_each_found_at_their_place(cli, samples, tmp_path):
@@ -115,7 +115,7 @@ def test_one_bad_frame_of_bridge(cli, samples, tmp_path, code, damage, flags):
     edit_example(shard, 1, change)
     found = findings(cli, source, *flags)
     assert places(found, code) == [("train", 1, "observation/image_1", 4)]
-    assert_mends(cli, source, found[0], tmp_path)
+    assert_fixes(cli, source, found[0], tmp_path)
 
 
 def test_wrong_totals_and_stale_statistics_of_lerobot(cli, copy):
@@ -142,7 +142,7 @@ def test_videos_that_belong_to_other_episodes(cli, copy, tmp_path):
     second.write_bytes(one)
     found = findings(cli, source)
     assert [(f["code"], f["episode"]) for f in found] == [("video-out-of-step", 0), ("video-out-of-step", 1)]
-    assert_mends(cli, source, found[0], tmp_path)
+    assert_fixes(cli, source, found[0], tmp_path)
 
 
 def test_a_gap_in_lerobots_time_stamps(cli, copy):

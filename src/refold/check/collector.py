@@ -1,4 +1,4 @@
-"""Fold the many sightings of one fault into few findings, and offer a line that leaves them out."""
+"""Merge the findings of a fault that repeats, and suggest a step that leaves the faulty data out."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from array import array
 from collections.abc import Iterator, Sequence
 
 from refold.check.findings import CODES, SEVERITIES, Finding, Fix, runs
-from refold.check.roles import is_action
 
 _LISTED_APART = {"error": 10, "warning": 3, "info": 1}
-"""Up to so many sightings of one code in one field stay findings of their own."""
+"""Up to so many occurrences of one code in one field stay findings of their own."""
 
 
 class _Group:
@@ -35,10 +34,11 @@ class _Group:
 
 
 class Collector:
-    """Takes findings in the dataset's order, and folds those that repeat."""
+    """Takes findings in the dataset's order, and merges those that repeat."""
 
-    def __init__(self, total: int, noun: str) -> None:
-        self._total, self._noun = total, noun
+    def __init__(self, total: int, noun: str, actions: Sequence[str]) -> None:
+        """No fix will drop one of the `actions`."""
+        self._total, self._noun, self._actions = total, noun, actions
         self._groups: dict[tuple[str, str | None], _Group] = {}
         self._general: dict[tuple[str, str | None, str], Finding] = {}
 
@@ -55,10 +55,10 @@ class Collector:
         return any(CODES[code].severity == "error" for code in codes)
 
     def findings(self) -> list[Finding]:
-        found = [*self._general.values(), *(one for group in self._groups.values() for one in self._fold(group))]
+        found = [*self._general.values(), *(one for group in self._groups.values() for one in self._merge(group))]
         return sorted(found, key=lambda finding: (SEVERITIES.index(finding.severity), [*CODES].index(finding.code)))
 
-    def _fold(self, group: _Group) -> Iterator[Finding]:
+    def _merge(self, group: _Group) -> Iterator[Finding]:
         episodes = {split: sorted(set(numbers)) for split, numbers in group.episodes.items()}
         count, first = sum(map(len, episodes.values())), group.first[0]
         is_widespread = count > self._total / 2
@@ -73,19 +73,24 @@ class Collector:
             extent = f"{count:,} of {self._total:,} {self._noun}s ({places})"
         evidence = re.sub(r"^[A-Z](?=[a-z]+ )", lambda start: start[0].lower(), first.message)
         message = f"In {extent}. In the first, {evidence}"
-        folded = dataclasses.replace(
+        merged = dataclasses.replace(
             first, message=message, episodes=episodes, can_filter=group.can_filter, fix=group.fix
         )
-        yield self._with_fix(folded, is_widespread, count)
+        yield self._with_fix(merged, is_widespread, count)
 
     def _with_fix(self, finding: Finding, is_widespread: bool, count: int) -> Finding:
-        mend = CODES[finding.code].mend or ""
+        leave_out = CODES[finding.code].leave_out or ""
         is_everywhere = count == self._total
         if finding.fix or not finding.can_filter:
             return finding
-        if "field" in mend and (is_widespread or is_everywhere) and finding.field and not is_action(finding.field):
+        if (
+            "field" in leave_out
+            and (is_widespread or is_everywhere)
+            and finding.field
+            and finding.field not in self._actions
+        ):
             return dataclasses.replace(finding, fix=Fix.of({"drop": {"keys": [finding.field]}}))
-        if "episodes" in mend and not is_everywhere:
+        if "episodes" in leave_out and not is_everywhere:
             listed = {split: runs(numbers) for split, numbers in finding.episodes.items()}
             return dataclasses.replace(finding, fix=Fix.of({"filter": {"episodes": listed, "exclude": True}}))
         return finding

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from refold.check.block import BlockResult
 from refold.check.findings import Finding
-from refold.check.pieces import Piece
 
 
 class Duplicates:
@@ -18,10 +18,10 @@ class Duplicates:
         self._noun = noun
         self._seen: dict[str, tuple[array[int], array[int]]] = {}
 
-    def add(self, piece: Piece) -> None:
-        digests, episodes = self._seen.setdefault(piece.span.split, (array("Q"), array("q")))
-        digests.extend(piece.digests.tolist())
-        episodes.extend(piece.locate(np.arange(len(piece.digests)))[0].tolist())
+    def add(self, result: BlockResult) -> None:
+        digests, episodes = self._seen.setdefault(result.span.split, (array("Q"), array("q")))
+        digests.extend(result.digests.tolist())
+        episodes.extend(result.locate(np.arange(len(result.digests)))[0].tolist())
 
     def findings(self) -> Iterator[Finding]:
         # Training data comes first, so that the copy to leave out is the other split's.

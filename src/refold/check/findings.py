@@ -20,7 +20,7 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 class Code(NamedTuple):
     severity: Severity
     title: str
-    mend: Literal["episodes", "episodes or field", "field"] | None = None
+    leave_out: Literal["episodes", "episodes or field", "field"] | None = None
     """What a recipe can leave out to be rid of it. Given the choice, it is the field if most episodes are affected."""
 
 
@@ -71,7 +71,7 @@ class Fix(NamedTuple):
     where: str = "prepare"
     """The section to add it to, or the label of the step that it replaces."""
     reach: tuple[float, ...] = ()
-    """Orders the lines for one fault in several episodes. The greatest mends them all."""
+    """Ranks the fixes for one fault in several episodes. The greatest fixes them all."""
 
     @classmethod
     def of(cls, step: Mapping[str, Any], where: str = "prepare") -> Fix:

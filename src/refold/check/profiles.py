@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from refold.check.block import BlockResult
 from refold.check.findings import Finding, Fix, runs
-from refold.check.pieces import Piece
 from refold.check.values import dimension_name
 from refold.data.field import Field
 from refold.data.values import Array
@@ -31,19 +31,19 @@ class Profile:
         self._held, self._share = 0, 1.0
         self._rng = np.random.default_rng(0)
 
-    def add(self, lanes: Array) -> None:
-        lanes = np.where(np.isfinite(lanes), lanes, np.nan)
-        self.moments = self.moments.merge(Moments.of(lanes))
-        if len(kept := lanes[self._rng.random(len(lanes)) < self._share]):
+    def add(self, matrix: Array) -> None:
+        matrix = np.where(np.isfinite(matrix), matrix, np.nan)
+        self.moments = self.moments.merge(Moments.of(matrix))
+        if len(kept := matrix[self._rng.random(len(matrix)) < self._share]):
             self._parts.append(kept)
             self._held += len(kept)
         while self._held > 2 * _SAMPLE:
             self._parts = [np.concatenate(self._parts)[self._rng.random(self._held) < 0.5]]
             self._held, self._share = len(self._parts[0]), self._share / 2
 
-    def sample(self, lane: int) -> Array:
+    def sample(self, dim: int) -> Array:
         self._parts = [np.concatenate(self._parts)] if len(self._parts) > 1 else self._parts
-        values = self._parts[0][:, lane]
+        values = self._parts[0][:, dim]
         return np.asarray(values[~np.isnan(values)])
 
 
@@ -54,17 +54,17 @@ def constant_dimensions(profile: Profile, left_alone: Array | bool) -> Iterator[
     # A matrix, such as a pose, has constant entries by its nature.
     if len(field.shape) > 1 or not constant.any():
         return
-    lanes = np.flatnonzero(constant).tolist()
+    dims = np.flatnonzero(constant).tolist()
     frames = f"in all {int(moments.n.max()):,} frames"
     if constant.all():
         values = listing((f"{value:g}" for value in moments.min), 8)
         message, fix = f"It is {values} {frames}, so it tells a model nothing.", Fix.of({"drop": {"keys": [field.key]}})
     else:
-        which = f"Dimension {dimension_name(field, lanes[0])} is {moments.min[lanes[0]]:g}"
-        if len(lanes) > 1:
-            which = f"Dimensions {listing(runs(lanes), 24)} each keep one value"
+        which = f"Dimension {dimension_name(field, dims[0])} is {moments.min[dims[0]]:g}"
+        if len(dims) > 1:
+            which = f"Dimensions {listing(runs(dims), 24)} each keep one value"
         message = f"{which} {frames}, which leaves no scale to normalise by."
-        fix = Fix.of({"normalize": {"keys": [field.key], "skip": lanes}}, "transforms")
+        fix = Fix.of({"normalize": {"keys": [field.key], "skip": dims}}, "transforms")
     yield Finding(
         "constant-dimension",
         message,
@@ -83,12 +83,12 @@ class Extremes:
         """Each is (4, candidates, ends): the value, split, episode and frame."""
         self._held = 0
 
-    def add(self, lanes: Array, piece: Piece) -> None:
-        ends = np.nan_to_num(np.concatenate([lanes, -lanes], axis=1), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        frames = np.argsort(-ends, axis=0)[:_EXTREMES] if piece.is_table else ends.argmax(axis=0)[None]
+    def add(self, matrix: Array, result: BlockResult) -> None:
+        ends = np.nan_to_num(np.concatenate([matrix, -matrix], axis=1), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        frames = np.argsort(-ends, axis=0)[:_EXTREMES] if result.is_table else ends.argmax(axis=0)[None]
         values = np.take_along_axis(ends, frames, 0)
-        split = np.full_like(values, self._splits.index(piece.span.split))
-        self._parts.append(np.stack([values, split, *piece.locate(frames)]))
+        split = np.full_like(values, self._splits.index(result.span.split))
+        self._parts.append(np.stack([values, split, *result.locate(frames)]))
         self._held += len(frames)
         if self._held > 4 * _EXTREMES:
             self._furthest()
@@ -104,8 +104,8 @@ class Extremes:
         furthest = self._furthest()
         worst: dict[tuple[int, int], tuple[float, Finding]] = {}
         for end in range(2 * width):
-            lane, sign = end % width, 1 if end < width else -1
-            sample, reach = sign * profile.sample(lane), furthest[0, :, end]
+            dim, sign = end % width, 1 if end < width else -1
+            sample, reach = sign * profile.sample(dim), furthest[0, :, end]
             if len(sample) < 2 * _LEAST_FRAMES or (edge := _edge_of_the_rest(sample, reach)) is None:
                 continue
             beyond = furthest[:, reach > edge, end].T
@@ -114,7 +114,7 @@ class Extremes:
                 continue
             rest = sign * sample[sample <= edge]
             for value, split, episode, frame in beyond:
-                what = f"Dimension {dimension_name(field, lane)}" if field.shape else "It"
+                what = f"Dimension {dimension_name(field, dim)}" if field.shape else "It"
                 message = (
                     f"{what} reaches {sign * value:.4g}, while nearly all values lie between "
                     f"{np.quantile(rest, 0.01):.5g} and {np.quantile(rest, 0.99):.5g}. It would dominate "

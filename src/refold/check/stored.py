@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from refold.check.block import BlockResult
 from refold.check.findings import Finding
-from refold.check.pieces import Piece
-from refold.check.roles import is_bookkeeping
 from refold.check.values import dimension_name
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
+from refold.data.roles import is_bookkeeping
 from refold.data.values import Array
 from refold.errors import DataError, RefoldError, RefoldWarning
 from refold.statistics import Moments
@@ -38,7 +38,7 @@ def from_warning(warning: RefoldWarning, dataset: Dataset) -> Finding:
     return Finding(code, str(warning), splits[0] if len(splits) == 1 else None, episode, can_filter=False)
 
 
-def look_at_videos(source: Episode, piece: Piece) -> None:
+def check_videos(source: Episode, result: BlockResult) -> None:
     """A video with too few frames cannot be read. One with too many can, but its rows may belong to others."""
     for key, column in source.columns.items():
         if (video := getattr(column, "video", None)) and source.schema.fps:
@@ -47,7 +47,7 @@ def look_at_videos(source: Episode, piece: Piece) -> None:
                 held = len(track) if span.stop is None else round((span.stop - span.start) * source.schema.fps)
                 if held > len(source):
                     message = f"The video has {held:,} frames for the episode's {len(source):,} rows."
-                    piece.found("video-out-of-step", source.schema[key], message)
+                    result.report("video-out-of-step", source.schema[key], message)
 
 
 def statistics_files(dataset: Dataset) -> list[str]:
@@ -69,9 +69,9 @@ def stale_statistics(dataset: Dataset, measured: Mapping[str, Mapping[str, Momen
             whole = functools.reduce(Moments.merge, parts)
             differences = [_difference(entry, moments) for moments in (whole, *parts)]
             if differences[0] and all(differences):
-                statistic, lane, stored, found = differences[0]
+                statistic, dim, stored, found = differences[0]
                 field = dataset.schema[key]
-                where = f" of dimension {dimension_name(field, lane)}" if field.shape else ""
+                where = f" of dimension {dimension_name(field, dim)}" if field.shape else ""
                 message = (
                     f"{name} gives the {statistic}{where} as {stored:.4g}, but the data's is {found:.4g}. "
                     "Let `normalize` fit its own statistics, and do not import these."
@@ -92,6 +92,6 @@ def _difference(entry: Entry, moments: Moments) -> tuple[str, int, float, float]
             scale = 5 * moments.std if statistic in ("mean", "std") else moments.max - moments.min
             off = ~(np.abs(stored - values) <= _TOLERANCE * scale + rounding) & (moments.n > 0)
             if off.any():
-                lane = int(off.argmax())
-                return statistic, lane, float(stored[lane]), float(values[lane])
+                dim = int(off.argmax())
+                return statistic, dim, float(stored[dim]), float(values[dim])
     return None

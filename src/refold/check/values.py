@@ -1,4 +1,4 @@
-"""Values in the plain forms that the check works on. A lane is one dimension of a field, over many frames."""
+"""Values in the plain forms that the check works on. Numbers are a matrix of frames by dimensions."""
 
 from __future__ import annotations
 
@@ -9,15 +9,43 @@ from typing import Any
 import numpy as np
 
 from refold.data.episode import Episode
-from refold.data.field import Field
-from refold.data.values import Array, dense, is_boxed, resolve
+from refold.data.field import Field, Role
+from refold.data.roles import is_bookkeeping
+from refold.data.schema import Schema
+from refold.data.values import Array, Frames, dense, is_boxed, resolve
+
+_MOST_DIMENSIONS = 128
+
+
+def is_narrow(field: Field) -> bool:
+    """A few numbers of a fixed shape, each of which deserves statistics of its own."""
+    is_plain = field.is_numeric and not (field.is_ragged or field.is_picture or "complex" in field.dtype)
+    return is_plain and 0 < math.prod(field.fixed_shape) <= _MOST_DIMENSIONS
+
+
+def is_measurement(field: Field) -> bool:
+    return field.kind == "array" and field.dtype != "bool" and is_narrow(field) and not is_bookkeeping(field)
+
+
+def signals(schema: Schema, role: Role) -> list[Field]:
+    """The fields with this role that can be plotted over time."""
+    return [field for field in schema.with_role(role) if is_measurement(field) and not field.per_episode]
+
+
+def evenly_spaced(length: int, count: int) -> Frames:
+    """Up to `count` positions, from the first to the last."""
+    return np.linspace(0, length - 1, min(count, length)).round().astype(np.int64)
+
+
+def channels_last(pixels: Array, field: Field) -> Array:
+    return np.moveaxis(pixels, 0, -1) if field.channels_first and pixels.ndim == 3 else np.atleast_3d(pixels)
 
 
 def read_all(episode: Episode, key: str) -> Array:
     return episode.read([key], np.arange(len(episode)))[key]
 
 
-def as_lanes(values: Array, field: Field) -> Array:
+def as_matrix(values: Array, field: Field) -> Array:
     """A fresh float64 row for each element, with NaN for one that is absent."""
     width = math.prod(field.fixed_shape)
     stacked = dense(values, field)
@@ -27,8 +55,8 @@ def as_lanes(values: Array, field: Field) -> Array:
     return np.array([absent if cell is None else np.ravel(resolve(cell)) for cell in values.flat], np.float64)
 
 
-def read_lanes(episode: Episode, field: Field) -> Array:
-    return as_lanes(read_all(episode, field.key), field)
+def read_matrix(episode: Episode, field: Field) -> Array:
+    return as_matrix(read_all(episode, field.key), field)
 
 
 def leaves(cell: Any) -> Iterator[Any]:
@@ -41,14 +69,7 @@ def leaves(cell: Any) -> Iterator[Any]:
         yield cell
 
 
-def lane_name(field: Field, lane: int) -> str | None:
-    """What the dataset calls this dimension, if anything."""
-    if field.names and field.kind != "category" and field.shape == (len(field.names),):
-        return field.names[lane]
-    return None
-
-
-def dimension_name(field: Field, lane: int) -> str:
+def dimension_name(field: Field, dim: int) -> str:
     """Such as `6` or `6 (gripper)`."""
-    name = lane_name(field, lane)
-    return str(lane) if name is None else f"{lane} ({name})"
+    names = field.dimension_names
+    return f"{dim} ({names[dim % len(names)]})" if names else str(dim)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refold.cli import shared
-from refold.cli.printing import counted, printable, say
+from refold.cli.printing import counted, say
 from refold.cli.progress import show_progress
+from refold.errors import printable
 
 if TYPE_CHECKING:
     from refold.check.findings import Finding
@@ -25,7 +26,7 @@ def check(
     html: Annotated[
         str | None, typer.Option(metavar="REPORT.html", help="Also write a report, as one file that opens offline.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: shared.Json = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for warnings too.")] = False,
     full: Annotated[bool, typer.Option("--full", help="Decode every frame, and not only a sample.")] = False,
     split: shared.Split = None,
@@ -46,7 +47,6 @@ def check(
             shared.check_outputs([html], dataset, recipe)
         return dataset
 
-    shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     with show_progress() as progress:
         result = check_source(open_dataset, built, full, workers, progress)

@@ -52,7 +52,6 @@ def fit(
     for layout, file in exported:
         if layout not in LAYOUTS or not file:
             raise UsageError(f"--export takes FORMAT=FILE, with one of {listing(LAYOUTS)}, but got {layout!r}.")
-    shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     dataset = shared.open_source(source, split, read_options, anonymous)
     shared.check_outputs([out, *(file for _, file in exported)], dataset, recipe)
@@ -60,11 +59,11 @@ def fit(
         fitted = built.fit(dataset, engine=running, skip_bad=skip_bad, progress=progress)
         ((_, plan),) = fitted.for_training(dataset)[1].values()
         plan.warn()
-        passes = Scanner(dataset, running, skip_bad, progress)
-        trips = round_trips(plan, passes)
+        scanner = Scanner(dataset, running, skip_bad, progress)
+        trips = round_trips(plan, scanner)
     _save(fitted, out)
-    episodes = counted(sum(span.episodes for span in passes.spans), "episode")
-    say(f"Wrote {out}, fitted to {episodes} of {listing(dict.fromkeys(span.split for span in passes.spans))}.")
+    episodes = counted(sum(span.episodes for span in scanner.spans), "episode")
+    say(f"Wrote {out}, fitted to {episodes} of {listing(dict.fromkeys(span.split for span in scanner.spans))}.")
     for layout, file in exported:
         fitted.export_statistics(file, layout)
         say(f"Wrote {file}, the statistics for {layout}.")
@@ -84,7 +83,8 @@ def _save(fitted: Recipe, out: str) -> None:
 
 
 def _describe(trip: RoundTrip) -> tuple[str, str, str]:
+    from refold.check.values import dimension_name
+
     field, worst = trip.field, int(trip.errors.argmax())
-    name = f" ({field.names[worst]})" if field.names and len(field.names) == len(trip.errors) else ""
-    where = f"in dimension {worst}{name}" if len(trip.errors) > 1 and trip.errors[worst] else ""
+    where = f"in dimension {dimension_name(field, worst)}" if len(trip.errors) > 1 and trip.errors[worst] else ""
     return field.key, f"{trip.errors[worst]:.3g} {field.unit or ''}".strip(), where

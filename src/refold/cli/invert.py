@@ -25,7 +25,6 @@ def invert(
     from refold.rewriting.invert import plan_inversion
     from refold.storage import as_location
 
-    shared.load_plugins(plugins)
     job, undone, stayed = plan_inversion(opening.open(source, anonymous=anonymous), as_location(dest), to, skip_bad)
     job.announce(allow_loss)
     run_and_report(job, Threads(workers), overwrite, allow_loss=allow_loss)

@@ -52,7 +52,6 @@ def mod(
     from refold.storage import as_location
     from refold.utils.threads import usable_cores
 
-    shared.load_plugins(plugins)
     names = [name.strip() for name in mods.split(",") if name.strip()]
     source, target = as_location(data_dir, anonymous=anonymous).as_source(), as_location(target_dir)
     job = mod_job(dataset, source, target, names, skip_bad)

@@ -6,12 +6,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
+from refold.errors import printable
+
 if TYPE_CHECKING:
     from refold.data.schema import Schema
-
-
-def printable(text: str, keep: str = "") -> str:
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(text: str = "", stream: TextIO | None = None) -> None:
@@ -35,10 +33,10 @@ def say_table(rows: Iterable[Sequence[str]]) -> None:
 def say_schema(schema: Schema) -> None:
     from refold.data.field import describe_shape
 
-    rows = [("KEY", "KIND", "DTYPE", "SHAPE", "STORED AS", "CAMERA")]
+    rows = [("KEY", "KIND", "DTYPE", "SHAPE", "ROLE", "STORED AS", "CAMERA")]
     for key, field in schema.items():
         shape = describe_shape(field.window + field.shape)
-        rows.append((key, field.kind, field.dtype, shape, field.encoding or "", field.camera or ""))
+        rows.append((key, field.kind, field.dtype, shape, field.role or "", field.encoding or "", field.camera or ""))
     used = [column for column in zip(*rows, strict=True) if any(column[1:])]
     say_table(zip(*used, strict=True))
 

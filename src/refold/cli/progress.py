@@ -12,32 +12,26 @@ from refold.cli.printing import duration_text, say
 _SECONDS_BETWEEN_LINES = 10
 
 
-class _Pace:
-    """The rate of this run alone, so that resumed work does not flatter it."""
+@contextmanager
+def show_progress() -> Iterator[Callable[..., None]]:
+    """Yields what takes the episodes that are done, their total, and the name of any `phase` before the main one."""
+    starts: dict[str, tuple[float, int]] = {}
 
-    def __init__(self) -> None:
-        self._starts: dict[str, tuple[float, int]] = {}
-
-    def describe(self, done: int, total: int, phase: str) -> str:
+    def describe(done: int, total: int, phase: str) -> str:
         now = time.monotonic()
-        began, done_before = self._starts.setdefault(phase, (now, done))
+        began, done_before = starts.setdefault(phase, (now, done))  # Resumed work must not count towards the rate.
         text = f"{phase} {done:,}/{total:,} episodes".lstrip()
         if done == done_before or now == began:
             return text
         rate = (done - done_before) / (now - began)
         return f"{text}, {rate:,.1f}/s, {duration_text((total - done) / rate)} left"
 
-
-@contextmanager
-def show_progress() -> Iterator[Callable[..., None]]:
-    """Yields what takes the episodes that are done, their total, and the name of any `phase` before the main one."""
-    pace = _Pace()
     if not sys.stderr.isatty():
         last_line = time.monotonic()
 
         def log(done: int, total: int, phase: str = "") -> None:
             nonlocal last_line
-            text = pace.describe(done, total, phase)
+            text = describe(done, total, phase)
             if (done == total and not phase) or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
                 say(text, sys.stderr)
@@ -52,5 +46,5 @@ def show_progress() -> Iterator[Callable[..., None]]:
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total, phase="": bar.update(
-            task, completed=done, total=total, description=pace.describe(done, total, phase)
+            task, completed=done, total=total, description=describe(done, total, phase)
         )

@@ -45,7 +45,6 @@ def run(
     from refold.rewriting.planning import plan_job
     from refold.storage import as_location
 
-    shared.load_plugins(plugins)
     built = shared.build_recipe(recipe, steps)
     dataset = merge([shared.open_source(source, split, read_options, anonymous) for source in sources])
     options = {"images": True} if images else {}

@@ -21,6 +21,14 @@ class EngineName(str, Enum):
     ray = "ray"
 
 
+def _load_plugins(names: list[str] | None) -> list[str] | None:
+    for name in names or ():
+        from refold.utils.registry import load_plugin
+
+        load_plugin(name)
+    return names
+
+
 Source = Annotated[
     str,
     typer.Argument(
@@ -47,23 +55,22 @@ Address = Annotated[
 ]
 Plugins = Annotated[
     list[str] | None,
-    typer.Option("--plugin", metavar="MODULE", help="A module or .py file with your own transforms."),
+    typer.Option(
+        "--plugin",
+        metavar="MODULE",
+        help="A module or .py file with your own steps or formats.",
+        callback=_load_plugins,
+    ),
 ]
 ReadOptions = Annotated[
     list[str] | None, typer.Option("--read", metavar="NAME=VALUE", help="An option of the source's format.")
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the schemas and an estimate. Write nothing.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier refold output.")]
 To = Annotated[str | None, typer.Option(metavar="FORMAT", help="The output's format. Default: the source's.")]
 AllowLoss = Annotated[bool, typer.Option("--allow-loss", help="Go on if the format cannot hold everything.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave damaged episodes out, and list them.")]
-
-
-def load_plugins(names: Sequence[str] | None) -> None:
-    for name in names or ():
-        from refold.utils.registry import load_plugin
-
-        load_plugin(name)
 
 
 def open_source(source: str, split: str | None, read_options: Sequence[str] | None, anonymous: bool) -> Dataset:

@@ -17,7 +17,6 @@ def transforms(
     from refold.transforms.base import TRANSFORMS
     from refold.transforms.reference import describe
 
-    shared.load_plugins(plugins)
     if name is None:
         say_table((each, describe(TRANSFORMS[each]).headline) for each in sorted(TRANSFORMS))
         say("\nFor the options of one, run: refold transforms NAME")

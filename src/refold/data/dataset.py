@@ -35,6 +35,13 @@ class Shard(NamedTuple):
     """The files that hold them, relative to the reader's folder."""
 
 
+class Listing(NamedTuple):
+    """An episode's length, and its different instructions."""
+
+    frames: int
+    tasks: Sequence[str]
+
+
 class Conflict(NamedTuple):
     """Why merged sources cannot share a field."""
 
@@ -85,6 +92,10 @@ class Reader(ABC):
     def lengths(self, span: Span) -> Sequence[int]:
         """The number of frames in each episode. A format that records them need not open the episodes."""
         return [1 if self.has_rows else len(self.episode(span.split, index)) for index in range(span.start, span.stop)]
+
+    def listings(self, split: str) -> Sequence[Listing] | None:
+        """What the metadata says of each episode, in a format that records it. No episode is read."""
+        return None
 
     @property
     def written_as(self) -> str:
@@ -193,7 +204,7 @@ class Dataset:
         return episode.with_columns(episode.columns, self.schema)
 
     def blocks(self, span: Span, as_rows: bool) -> Iterator[Span]:
-        """`span` in the pieces to give to `block`: single episodes, or many rows if the caller takes them."""
+        """`span` in the parts to give to `block`: single episodes, or many rows if the caller takes them."""
         width = sum(field.nominal_bytes for field in self.schema.values()) // 8
         step = max(1, _BLOCK_VALUES // max(1, width)) if as_rows and self.reader.has_rows else 1
         return (Span(span.split, start, min(start + step, span.stop)) for start in range(span.start, span.stop, step))

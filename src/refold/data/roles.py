@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from refold.data.field import GOAL_PREFIX, Field, Role
+from refold.data.field import GOAL_PREFIX, Field, Role, last_name
 
 INSTRUCTION_NAMES = ("task", "language_instruction", "natural_language_instruction", "instruction")
 _IN_ANY_GROUP = r"(.*[/.])?"
@@ -17,6 +17,7 @@ _KEYS: Mapping[Role, Sequence[str]] = {
         r"observation[/.]state[/.].+",
         *(_IN_ANY_GROUP + name for name in ("state", "proprio", "robot_state", "robot_obs", "agent_pos", "qpos")),
         r".*((joint|eef|ee|tcp|cartesian|gripper)_(q?pos|positions?|pose|quat|states?)|(?<![^/.])joints)",
+        _IN_ANY_GROUP + "(end_effector_(pos|pose|state)|base_pose_tool_reached)",
     ),
     "instruction": (
         *INSTRUCTION_NAMES,
@@ -28,6 +29,7 @@ _KEYS: Mapping[Role, Sequence[str]] = {
     "time": (r"time_?stamps?", _IN_ANY_GROUP + "timestamp"),
 }
 """For each role, patterns from the surest to the weakest. The first that matches any field decides."""
+_BOOKKEEPING = r"(.*_)?(index|id|time_?stamps?)|is_(first|last|terminal)|discount|done|instances"
 
 
 def guess_roles(fields: Sequence[Field]) -> Iterator[Field]:
@@ -47,3 +49,8 @@ def can_have(role: Role, field: Field) -> bool:
     is_added = field.key.startswith(GOAL_PREFIX) or (field.dtype == "bool" and field.key.endswith(("_mask", "_is_pad")))
     holds_numbers = field.is_numeric and field.kind in ("array", "category", "tokens")
     return holds_numbers and not is_added and (role == "success" or not field.per_episode)
+
+
+def is_bookkeeping(field: Field) -> bool:
+    """Whether it only numbers or marks the frames, and measures nothing."""
+    return field.role == "time" if field.role else bool(re.fullmatch(_BOOKKEEPING, last_name(field.key).lower()))

@@ -11,20 +11,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import ray
 from ray._private.services import canonicalize_bootstrap_address
 
-from refold.engines.base import Engine, Work, Worker
+from refold.engines.base import Engine, R, T, W, Work, Worker
 from refold.engines.shipping import Reply, do_nothing, pack, serve
 from refold.errors import UsageError, redirect_warnings, warn
 from refold.utils.threads import ThreadPool, usable_cores
-
-W = TypeVar("W", bound=Work)
-T = TypeVar("T")
-R = TypeVar("R")
 
 _CONNECT_SECONDS = 5
 _HTTP2_SETTINGS = b"\x04"
@@ -33,7 +29,7 @@ _RETRIES = 5
 _TASKS_A_CPU = 2  # One that runs and one that waits, which is also what makes an autoscaler add nodes.
 _RECOUNT_SECONDS = 5
 _STOP_SECONDS = 30
-_BOOKKEEPERS = 16
+_RESULT_THREADS = 16
 
 
 class Cluster(Engine):
@@ -108,20 +104,20 @@ class Cluster(Engine):
         self.ship(work)
         waiting = iter(tasks)
         running: dict[Any, T] = {}
-        noting: deque[Future[None]] = deque()
-        with ThreadPool(_BOOKKEEPERS) as bookkeepers:
+        handled: deque[Future[None]] = deque()
+        with ThreadPool(_RESULT_THREADS) as pool:
             try:
                 while True:
                     while len(running) < self._capacity() and (task := next(waiting, None)) is not None:
                         running[self._submit(do, task)] = task
-                    while noting and (noting[0].done() or len(noting) > _BOOKKEEPERS or not running):
-                        noting.popleft().result()
+                    while handled and (handled[0].done() or len(handled) > _RESULT_THREADS or not running):
+                        handled.popleft().result()
                     if not running:
                         return
                     for ended in ray.wait(list(running), timeout=1)[0]:
                         task = running.pop(ended)
                         reply = _receive(ended, task)
-                        noting.append(bookkeepers.submit(on_result, task, reply.result))
+                        handled.append(pool.submit(on_result, task, reply.result))
                         on_episodes(reply.episodes)
             finally:
                 _stop(list(running))

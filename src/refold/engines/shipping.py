@@ -45,8 +45,8 @@ class Reply(NamedTuple):
     error: Exception | None = None
 
 
-class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules and the datasets that the pickle refers to."""
+class _TrackingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Records the modules and the datasets that the pickle refers to."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -65,7 +65,7 @@ class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def pack(work: Any) -> Shipment:
     file = io.BytesIO()
-    pickler = _NotingPickler(file)
+    pickler = _TrackingPickler(file)
     try:
         pickler.dump(work)
         pickler.dump([(reader, _fingerprint_of(reader)) for reader in pickler.readers])

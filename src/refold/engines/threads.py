@@ -5,14 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
-from refold.engines.base import Engine, Work, Worker
+from refold.engines.base import Engine, R, T, W, Worker
 from refold.utils.threads import ThreadPool, keep_freed_memory, usable_cores
-
-W = TypeVar("W", bound=Work)
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Threads(Engine):
@@ -40,8 +36,8 @@ class _Stopped(Exception):
 class _Workers(Worker):
     """Workers take whole tasks. One that finds none left helps the others with their frames."""
 
-    def __init__(self, workers: int, on_episode: Callable[[int], None] = lambda count: None) -> None:
-        self._on_episode = on_episode
+    def __init__(self, workers: int, on_episodes: Callable[[int], None]) -> None:
+        self._on_episodes = on_episodes
         keep_freed_memory()
         self._workers = workers
         self._pool = ThreadPool(workers)
@@ -49,7 +45,7 @@ class _Workers(Worker):
         self._idle = 0
         self._stopping = threading.Event()
 
-    def run(self, function: Callable[[T], None], tasks: Iterable[T], at_once: int | None = None) -> None:
+    def run(self, function: Callable[[T], None], tasks: Iterable[T], at_once: int | None) -> None:
         """Raise the first task's error, once every worker has stopped. `at_once` caps the tasks under way."""
         pending = iter(enumerate(tasks))
         errors: dict[int, BaseException] = {}
@@ -69,11 +65,11 @@ class _Workers(Worker):
                     errors[position] = error
                     self._stopping.set()
 
-        takers = min(self._workers, at_once or self._workers)
-        self._idle = self._workers - takers
+        runners = min(self._workers, at_once or self._workers)
+        self._idle = self._workers - runners
         with self._pool:
             try:
-                for worker in [self._pool.submit(work) for _ in range(takers)]:
+                for worker in [self._pool.submit(work) for _ in range(runners)]:
                     worker.result()
             finally:
                 self._stopping.set()
@@ -82,7 +78,7 @@ class _Workers(Worker):
 
     def count_episodes(self, count: int) -> None:
         with self._lock:
-            self._on_episode(count)
+            self._on_episodes(count)
 
     def check(self) -> None:
         if self._stopping.is_set():

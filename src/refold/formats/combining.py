@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refold.data.dataset import Dataset, Reader, Shard
+from refold.data.dataset import Dataset, Listing, Reader, Shard
 from refold.data.episode import Episode
 from refold.data.splits import Span
 from refold.errors import UsageError, listing, warn
@@ -99,6 +99,14 @@ class Combined(Reader):
             own = self._parts[part].reader.lengths(Span(name, first, max(indices, default=-1) + 1))
             lengths += [own[index - first] for index in indices]
         return lengths[span.start : span.stop]
+
+    def listings(self, split: str) -> Sequence[Listing] | None:
+        listings: list[Listing] = []
+        for (part, name), runs in groupby(self._runs[split], lambda run: (run.part, run.split)):
+            if (own := self._parts[part].reader.listings(name)) is None:
+                return None
+            listings += [own[index] for run in runs for index in run.indices]
+        return listings
 
     def files_of(self, span: Span, shard: Shard) -> Iterator[tuple[str, int | None]]:
         if any(name not in self.files for name in shard.files):

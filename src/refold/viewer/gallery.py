@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import numpy as np
 from PIL import Image
 
+from refold.check.block import source_frames_of, with_source_frames
 from refold.check.check import Check
-from refold.check.pieces import origins_of, with_origins
-from refold.check.roles import actions_of, is_instruction, states_of
-from refold.check.values import leaves, read_lanes
+from refold.check.values import evenly_spaced, leaves, read_matrix, signals
 from refold.data.column import Reading
 from refold.data.episode import Episode
 from refold.data.schema import Schema
 from refold.data.splits import Span
-from refold.data.values import Frames
 from refold.errors import DataError
 from refold.recipe.plan import Plan
-from refold.viewer.charts import Plot, plot
+from refold.viewer.plots import Plot, plot
 from refold.viewer.preview import cameras_in, data_url, element_at, preview
 
-T = TypeVar("T")
 _MOST_CAMERAS = 8
 _PLAYERS = 3
 _MOST_STOPS = 60
 _PLAYER_BYTES = 1_300_000
 _STILL_BYTES = 1_300_000
-_STILL_SIDE, _MOVING_SIDE = 384, 320
+_STILL_SIDE, _PLAYER_SIDE = 384, 320
 
 
 class Still(NamedTuple):
@@ -60,14 +56,11 @@ class Player(NamedTuple):
     plots: list[Plot]
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
-    return [items[i] for i in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
-
-
 def _sources(check: Check, count: int) -> Iterator[tuple[str, Episode]]:
-    for split, start, _ in spread(check.examples, count):
+    for position in evenly_spaced(len(check.examples), count):
+        split, start, _ = check.examples[position]
         with suppress(DataError):
-            yield f"{split} {start}", with_origins(check.dataset.block(Span(split, start, start + 1)))
+            yield f"{split} {start}", with_source_frames(check.dataset.block(Span(split, start, start + 1)))
 
 
 def _still(episode: Episode, key: str, frame: int, label: str, reading: Reading | None = None) -> list[Still]:
@@ -78,7 +71,7 @@ def _still(episode: Episode, key: str, frame: int, label: str, reading: Reading 
     return []
 
 
-def _within_budget(pairs: Iterator[Pair]) -> list[Pair]:
+def within_budget(pairs: Iterator[Pair]) -> list[Pair]:
     kept, size = [], 0
     for pair in pairs:
         size += sum(len(still.url) for still in pair.stills)
@@ -93,29 +86,25 @@ def _seed(example: int, frame: int) -> tuple[int, ...]:
     return 0, example, frame
 
 
-def frames(check: Check) -> list[Pair]:
-    """Each camera before and after the recipe, with random steps drawn as in training."""
-    return _within_budget(_before_and_after(check))
-
-
-def _before_and_after(check: Check) -> Iterator[Pair]:
+def before_and_after(check: Check) -> Iterator[Pair]:
+    """Each camera before and after the recipe, with random steps active as in training."""
     plan = check.plan
-    heirs = {camera.key: _heir(plan, camera.key) for camera in cameras_in(plan.input)[:_MOST_CAMERAS]}
-    if not heirs:
+    outputs = {camera.key: _output_of(plan, camera.key) for camera in cameras_in(plan.input)[:_MOST_CAMERAS]}
+    if not outputs:
         return
-    for number, (place, source) in enumerate(_sources(check, max(1, 6 // len(heirs)))):
+    for number, (place, source) in enumerate(_sources(check, max(1, 6 // len(outputs)))):
         if (output := plan.run(source)) is None or not len(output):
             continue
         frame = len(output) // 2
-        origin, reading = int(origins_of(output)[frame]), Reading(partial(_seed, number))
-        for key, heir in heirs.items():
+        origin, reading = int(source_frames_of(output)[frame]), Reading(partial(_seed, number))
+        for key, new_key in outputs.items():
             stills = _still(source, key, origin, "before" if plan.steps else "")
-            if heir is not None and plan.steps:
-                stills += _still(output, heir, frame, "after" if heir == key else f"as {heir}", reading)
+            if new_key is not None and plan.steps:
+                stills += _still(output, new_key, frame, "after" if new_key == key else f"as {new_key}", reading)
             yield Pair(key, f"{place}, frame {origin}" if len(source) > 1 else place, stills)
 
 
-def _heir(plan: Plan, camera: str) -> str | None:
+def _output_of(plan: Plan, camera: str) -> str | None:
     """The output that this camera becomes, under its own name or a new one."""
     for field in cameras_in(plan.schema):
         inputs = plan.lineage[field.key].inputs if field.key in plan.lineage else {field.key}
@@ -124,12 +113,8 @@ def _heir(plan: Plan, camera: str) -> str | None:
     return None
 
 
-def twins(check: Check) -> list[Pair]:
+def colour_orders(check: Check) -> Iterator[Pair]:
     """Each colour camera as `prepare` leaves it, beside itself with red and blue swapped."""
-    return _within_budget(_twins(check))
-
-
-def _twins(check: Check) -> Iterator[Pair]:
     images = [f for f in cameras_in(check.repairs.schema) if f.kind == "image" and f.channels in (3, 4, None)]
     for place, source in _sources(check, 2 if len(images) == 1 else 1):
         if not (episode := check.repairs.run(source)):
@@ -156,27 +141,26 @@ def players(check: Check) -> Iterator[Player]:
 def _player(place: str, episode: Episode) -> Player:
     schema = episode.schema
     keys = [field.key for field in cameras_in(schema) if not field.per_episode][:_MOST_CAMERAS]
-    stops: Frames = np.array(spread(range(len(episode)), _MOST_STOPS))
-    first = sum(len(_moving(episode, key, 0) or "") for key in keys)
-    stops = np.array(spread(stops.tolist(), max(2, _PLAYER_BYTES // max(1, first))))
-    cameras = {key: [_moving(episode, key, stop) for stop in stops.tolist()] for key in keys}
+    first = sum(len(_player_frame(episode, key, 0) or "") for key in keys)
+    stops = evenly_spaced(len(episode), min(_MOST_STOPS, max(2, _PLAYER_BYTES // max(1, first))))
+    cameras = {key: [_player_frame(episode, key, stop) for stop in stops.tolist()] for key in keys}
     while len(stops) > 2 and sum(len(url or "") for urls in cameras.values() for url in urls) > _PLAYER_BYTES:
-        kept = spread(range(len(stops)), max(2, len(stops) * 4 // 5))
+        kept = evenly_spaced(len(stops), max(2, len(stops) * 4 // 5))
         stops, cameras = stops[kept], {key: [urls[i] for i in kept] for key, urls in cameras.items()}
-    signals = [*actions_of(schema)[:3], *states_of(schema)[:2]]
-    texts = (element_at(episode, field.key, 0) for field in schema.values() if is_instruction(field))
+    plotted = [*signals(schema, "action")[:3], *signals(schema, "state")[:2]]
+    texts = (element_at(episode, field.key, 0) for field in schema.with_role("instruction"))
     return Player(
         place,
         next((text for cell in texts for text in leaves(cell) if text), ""),
-        origins_of(episode)[stops].tolist(),
+        source_frames_of(episode)[stops].tolist(),
         (100 * stops / (len(episode) - 1)).round(2).tolist(),
         cameras,
-        [plot(field, read_lanes(episode, field), stops) for field in signals],
+        [plot(field, read_matrix(episode, field), stops) for field in plotted],
     )
 
 
-def _moving(episode: Episode, key: str, frame: int) -> str | None:
+def _player_frame(episode: Episode, key: str, frame: int) -> str | None:
     with suppress(DataError):
-        if shown := preview(episode, key, frame, _MOVING_SIDE):
+        if shown := preview(episode, key, frame, _PLAYER_SIDE):
             return data_url(shown[0], quality=72)
     return None

@@ -5,18 +5,16 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 from markupsafe import Markup
 
+from refold.check.values import evenly_spaced
+from refold.data.dataset import Dataset
+from refold.data.episode import Episode
 from refold.data.field import Field, describe_shape
-from refold.errors import RefoldError
+from refold.errors import RefoldError, printable
 from refold.viewer.preview import cameras_in, data_url, element_at, preview
-
-if TYPE_CHECKING:
-    from refold.data.dataset import Dataset
-    from refold.data.episode import Episode
 
 _MOST_FIELDS = 200
 _MOST_CAMERAS = 12
@@ -26,7 +24,7 @@ _CELL = Markup('<{0} style="text-align:left;vertical-align:middle;padding:3px 14
 
 def legible(text: str, most: int = 400) -> str:
     """Data as a page can hold it: cut short, and with control characters and stray bytes spelt out."""
-    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[:most])
+    shown = printable(text[:most])
     return f"{shown[:most]}…" if max(len(text), len(shown)) > most else shown
 
 
@@ -61,15 +59,14 @@ def dataset_html(dataset: Dataset) -> str:
 def episode_html(episode: Episode) -> str:
     place = episode.place
     name = f"Episode {place['episode']} of {place['split']}" if "episode" in place else "Episode"
-    frames = np.linspace(0, len(episode) - 1, min(len(episode), _THUMBNAILS)).round().astype(int)
-    shown = [(episode, frame) for frame in frames.tolist()]
+    shown = [(episode, frame) for frame in evenly_spaced(len(episode), _THUMBNAILS).tolist()]
     return _fields_table(f"{name}: {len(episode):,} frames", "from its start", list(episode.schema.values()), shown)
 
 
 def _fields_table(caption: str, head: str, fields: Sequence[Field], frames: Sequence[tuple[Episode, int]]) -> str:
     cameras = cameras_in(frames[0][0].schema)[:_MOST_CAMERAS] if frames else []
 
-    def glimpse(field: Field) -> str:
+    def example(field: Field) -> str:
         try:
             if field in cameras:
                 previews = filter(None, (preview(episode, field.key, frame, 112) for episode, frame in frames))
@@ -84,5 +81,5 @@ def _fields_table(caption: str, head: str, fields: Sequence[Field], frames: Sequ
             return " ".join(np.array2string(np.asarray(value), 200, 3, True, threshold=8, edgeitems=2).split())
         return value if isinstance(value, str) else reprlib.repr(value)
 
-    rows = ((f.key, f.kind, f.dtype, describe_shape(f.window + f.shape), glimpse(f)) for f in fields)
-    return table(caption, ("key", "kind", "dtype", "shape", head), rows)
+    rows = ((f.key, f.kind, f.dtype, describe_shape(f.window + f.shape), f.role or "", example(f)) for f in fields)
+    return table(caption, ("key", "kind", "dtype", "shape", "role", head), rows)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from refold.data.field import Field
 from refold.errors import listing
+from refold.recipe.plan import Plan
 from refold.viewer.notebook import table
-
-if TYPE_CHECKING:
-    from refold.recipe.plan import Plan
 
 
 class FieldRow(NamedTuple):
@@ -23,7 +21,11 @@ class FieldRow(NamedTuple):
 
 def field_rows(plan: Plan) -> Iterator[FieldRow]:
     def describe(field: Field | None) -> str:
-        return f"{field.describe()} {field.encoding or ''}".rstrip() if field else ""
+        return (
+            " ".join(filter(None, (field.describe(), field.encoding, field.role and f"· {field.role}")))
+            if field
+            else ""
+        )
 
     for key in {**plan.input, **plan.schema}:
         lineage = plan.lineage.get(key)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from refold.check.values import channels_last
 from refold.data.column import Reading
 from refold.data.episode import Episode
 from refold.data.field import Field
@@ -70,15 +71,11 @@ def data_url(image: Image.Image, quality: int = 80) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _planes(pixels: Array, field: Field) -> Array:
-    return np.moveaxis(pixels, 0, -1) if field.channels_first and pixels.ndim == 3 else np.atleast_3d(pixels)
-
-
 def _colours(pixels: Array, field: Field) -> Array:
     if field.kind == "mask":
         labels = _label_map(pixels, field)
         return np.asarray(_MARKS[(labels - 1) % len(_MARKS)] * (labels > 0)[..., None], np.uint8)
-    planes = _planes(pixels, field)
+    planes = channels_last(pixels, field)
     if field.kind == "depth":
         return _depth_colours(planes[..., 0].astype(np.float64))
     planes = planes[..., :3] if planes.shape[2] >= 3 else planes[..., :1].repeat(3, axis=2)
@@ -101,7 +98,7 @@ def _depth_colours(depth: Array) -> Array:
 
 def _label_map(mask: Array, field: Field) -> Array:
     """A whole number for each pixel, with 0 for the background."""
-    planes = _planes(mask, field)
+    planes = channels_last(mask, field)
     if planes.shape[2] == 1 and not field.channels_first:
         return np.asarray(np.nan_to_num(planes[..., 0]).astype(np.int64))
     return np.asarray(((planes != 0).argmax(axis=2) + 1) * planes.any(axis=2))

@@ -18,12 +18,11 @@ from markupsafe import Markup
 from refold._version import __version__
 from refold.check.check import Check
 from refold.check.findings import Finding, Fix, tally
-from refold.check.roles import is_action, is_instruction
-from refold.check.step_limits import RangeMeter, TextMeter
+from refold.check.monitors import RangeMonitor, TextMonitor
 from refold.errors import redirect_warnings
 from refold.storage import Location, PathLike, as_location
 from refold.storage.access import plain_url
-from refold.viewer import charts, gallery
+from refold.viewer import gallery, plots
 from refold.viewer.notebook import legible
 from refold.viewer.plan_tables import field_rows, step_rows
 
@@ -37,7 +36,7 @@ _MOST_TOKENS = 80
 class Distribution(NamedTuple):
     key: str
     about: str
-    histograms: list[charts.Histogram]
+    histograms: list[plots.Histogram]
 
 
 class Token(NamedTuple):
@@ -91,15 +90,15 @@ def _prose(message: str) -> Markup:
 
 
 def _parts(check: Check) -> dict[str, Any]:
-    twins = gallery.twins(check)
+    colour_orders = gallery.within_budget(gallery.colour_orders(check))
     return {
         "check": check,
         "name": check.dataset.reader.name,
         "findings": check.findings,
         "players": list(gallery.players(check)),
-        "frames": gallery.frames(check),
-        "twins": twins,
-        "flip": twins and Fix.of({"flip_channels": {"keys": [twins[0].key]}}),
+        "frames": gallery.within_budget(gallery.before_and_after(check)),
+        "colour_orders": colour_orders,
+        "flip": colour_orders and Fix.of({"flip_channels": {"keys": [colour_orders[0].key]}}),
         "distributions": list(_distributions(check)),
         "words": list(_words(check))[:_MOST_WORD_LISTS],
         "fields": list(field_rows(check.plan)),
@@ -108,42 +107,42 @@ def _parts(check: Check) -> dict[str, Any]:
 
 
 def _distributions(check: Check) -> Iterator[Distribution]:
-    meters = [meter for meter in check.meters if isinstance(meter, RangeMeter)]
-    metered = {meter.field.key for meter in meters}
-    others = sorted((key for key in check.profiles if key not in metered), key=lambda key: not is_action(key))
-    listed = [*((m.profile, m) for m in meters), *((check.profiles[key], None) for key in others)]
+    monitors = [monitor for monitor in check.monitors if isinstance(monitor, RangeMonitor)]
+    monitored = {monitor.field.key for monitor in monitors}
+    others = [(profile, None) for key, profile in check.profiles.items() if key not in monitored]
+    listed = [*((m.profile, m) for m in monitors), *sorted(others, key=lambda pair: pair[0].field.role != "action")]
     room, singles = _MOST_HISTOGRAMS, []
-    for profile, meter in listed:
-        if room > 0 and (histograms := list(charts.histograms(profile, meter))):
+    for profile, monitor in listed:
+        if room > 0 and (histograms := list(plots.histograms(profile, monitor))):
             room -= len(histograms)
-            if not profile.field.shape and (meter is None or check.is_table):
+            if not profile.field.shape and (monitor is None or check.is_table):
                 singles += histograms
                 continue
-            about = f"as {meter.step.label} gets it" if meter else ""
+            about = f"as {monitor.step.label} gets it" if monitor else ""
             yield Distribution(profile.field.key, about, histograms)
     if singles:
         yield Distribution("", "", singles)
 
 
 def _words(check: Check) -> Iterator[Words]:
-    meters = [meter for meter in check.meters if isinstance(meter, TextMeter)]
-    for meter in meters:
-        common = _most_common(meter.examples)
+    monitors = [monitor for monitor in check.monitors if isinstance(monitor, TextMonitor)]
+    for monitor in monitors:
+        common = _most_common(monitor.examples)
         rows = []
         for text, count in common:
-            (kept,), (ids,) = meter.limit.encode([text]), meter.limit.encode_uncut([text])
+            (kept,), (ids,) = monitor.limit.encode([text]), monitor.limit.encode_uncut([text])
             # A tokenizer may cut at either end, and keeps its markers.
             blocks = SequenceMatcher(None, ids[:1000], kept[:1000], autojunk=False).get_matching_blocks()
             stays = {start + n for start, _, size in blocks for n in range(size)}
-            tokens = [Token(i, meter.limit.spell(i)[:24], n not in stays) for n, i in enumerate(ids[:_MOST_TOKENS])]
+            tokens = [Token(i, monitor.limit.spell(i)[:24], n not in stays) for n, i in enumerate(ids[:_MOST_TOKENS])]
             rows.append((text, count, tokens))
-        yield Words(meter.field.key, f"as {meter.step.label} gets it", len(meter.examples), rows)
+        yield Words(monitor.field.key, f"as {monitor.step.label} gets it", len(monitor.examples), rows)
     schema = check.repairs.schema
-    for key in sorted(check.words, key=lambda key: not is_instruction(schema[key])):
+    for key in sorted(check.words, key=lambda key: schema[key].role != "instruction"):
         counts = check.words[key]
         # Values that hardly repeat, such as file names, say nothing in a list of the most common.
-        is_a_name = not is_instruction(schema[key]) and max(counts.values(), default=0) <= 2 < len(counts) / 4
-        if counts and not is_a_name and key not in [meter.field.key for meter in meters]:
+        is_a_name = schema[key].role != "instruction" and max(counts.values(), default=0) <= 2 < len(counts) / 4
+        if counts and not is_a_name and key not in [monitor.field.key for monitor in monitors]:
             yield Words(key, "", len(counts), [(text, count, []) for text, count in _most_common(counts)])
 
 

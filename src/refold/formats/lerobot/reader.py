@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from refold.data.column import ArrayColumn, Column, Reading
-from refold.data.dataset import Dataset, Reader, Shard
+from refold.data.dataset import Dataset, Listing, Reader, Shard
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.kinds import attach_cameras, attach_rows
@@ -21,7 +21,7 @@ from refold.data.values import Array, box, dense
 from refold.errors import DataError, MetadataError, listing, located, warn
 from refold.formats.combining import Combined, beside_each_other
 from refold.formats.lerobot import bookkeeping, features, layout, locating, metadata
-from refold.formats.lerobot.arrow import element_of, parquet
+from refold.formats.lerobot.arrow import element_of, parquet, unescaped
 from refold.formats.lerobot.columns import EpisodeVideo, ImageColumn, RowColumn, TaskColumn, VideoColumn, image_bytes
 from refold.formats.lerobot.convert import LeRobotConventions
 from refold.formats.lerobot.metadata import EpisodeEntry, Json, reading
@@ -169,6 +169,12 @@ class LeRobotReader(Reader):
         if total != self._info.get("total_frames") or len({entry.data for entry in entries}) <= _FILES_TO_COUNT:
             return list(self.folder.each(self._count_rows, entries))
         return [entry.length for entry in entries]
+
+    def listings(self, split: str) -> Sequence[Listing] | None:
+        stated = [(entry.length, entry.line.get("tasks")) for entry in self._splits[split]]
+        if not all(isinstance(tasks, list) for _, tasks in stated):
+            return None
+        return [Listing(n, [*{unescaped(str(task)): 0 for task in tasks or ()}]) for n, tasks in stated]
 
     def _count_rows(self, entry: EpisodeEntry) -> int:
         with suppress(DataError):  # Whoever reads the episode will be told.

@@ -1,4 +1,4 @@
-"""The unit that a check looks at: one episode, or a block of a table's rows, as `prepare` leaves it."""
+"""What a check learns from one block: an episode, or many rows of a table, as `prepare` leaves it."""
 
 from __future__ import annotations
 
@@ -21,24 +21,24 @@ from refold.errors import DataError
 from refold.storage import Location
 
 T = TypeVar("T")
-_ORIGIN = f"{SCRATCH_PREFIX}frame in the source"
+_SOURCE_FRAME = f"{SCRATCH_PREFIX}frame in the source"
 
 
-def with_origins(episode: Episode) -> Episode:
+def with_source_frames(episode: Episode) -> Episode:
     """Number the frames, so that a finding can name them as the source does after a step has dropped some."""
-    return episode.with_columns({**episode.columns, _ORIGIN: ArrayColumn(np.arange(len(episode)))})
+    return episode.with_columns({**episode.columns, _SOURCE_FRAME: ArrayColumn(np.arange(len(episode)))})
 
 
-def origins_of(episode: Episode) -> Frames:
-    return read_all(episode, _ORIGIN)
+def source_frames_of(episode: Episode) -> Frames:
+    return read_all(episode, _SOURCE_FRAME)
 
 
-class Piece:
-    """Gathers what one thread learns. It keeps nothing of the episode itself, which may be large."""
+class BlockResult:
+    """One thread fills it in. It keeps nothing of the episode itself, which may be large."""
 
     def __init__(self, span: Span, is_table: bool, folder: Location) -> None:
         self.span, self.is_table, self._folder = span, is_table, folder
-        self.origins: Frames = np.zeros(0, np.int64)
+        self.source_frames: Frames = np.zeros(0, np.int64)
         """The source's number for each frame that `prepare` leaves."""
         self.findings: list[Finding] = []
         self.failed = False
@@ -49,8 +49,8 @@ class Piece:
         """The same before `prepare`."""
         self.words: dict[str, list[str]] = {}
         """Each field's texts and class names: once for each episode or row that has them."""
-        self.readings: list[Any] = []
-        """One for each meter of the recipe."""
+        self.measurements: list[Any] = []
+        """One for each monitor of the recipe."""
         self.content = hashlib.blake2b(digest_size=8)
         """Takes in whatever two copies of an episode would share."""
         self.digests: Array = np.zeros(0, np.uint64)
@@ -59,9 +59,9 @@ class Piece:
         """The whole recipe keeps it."""
         self.pictures = self.decoded = 0
 
-    def locate(self, frames: Frames, origins: Frames | None = None) -> tuple[Frames, Frames]:
-        """The source's episode and frame for these of the piece's. A table's rows have the frame -1."""
-        numbers = (self.origins if origins is None else origins)[frames]
+    def locate(self, frames: Frames, source_frames: Frames | None = None) -> tuple[Frames, Frames]:
+        """The source's episode and frame for these of the block's. A table's rows have the frame -1."""
+        numbers = (self.source_frames if source_frames is None else source_frames)[frames]
         if self.is_table:
             return self.span.start + numbers, np.full_like(numbers, -1)
         return np.full_like(numbers, self.span.start), numbers
@@ -70,20 +70,20 @@ class Piece:
         """A word counts once for an episode, but in a table for every row."""
         return words if self.is_table else list(dict.fromkeys(words))
 
-    def found(self, code: str, field: Field | None, message: str, frames: Any = None, fix: Fix | None = None) -> None:
-        """`frames` are one or more of the piece's, or None for all of it."""
+    def report(
+        self, code: str, field: Field | None, message: str, frames: Any = None, fix: Fix | None = None, **more: Any
+    ) -> None:
+        """`frames` are one or more of the block's, or None for all of it."""
         episodes, frame = [self.span.start], None
         if frames is not None:
             numbers, places = self.locate(np.atleast_1d(frames))
             episodes = np.unique(numbers).tolist()
             frame = None if places[0] < 0 or (field and field.per_episode) else int(places[0])
-        split = self.span.split
-        self.findings.append(
-            Finding(code, message, split, episodes[0], field.key if field else None, frame, fix, {split: episodes})
-        )
+        split, key = self.span.split, field.key if field else None
+        self.findings.append(Finding(code, message, split, episodes[0], key, frame, fix, {split: episodes}, **more))
 
     @contextmanager
-    def guard(self, *, can_filter: bool = True, **place: Any) -> Iterator[None]:
+    def catch_damage(self, *, can_filter: bool = True, **place: Any) -> Iterator[None]:
         """Turn damage into a finding, and go on. One cause that spoils many fields is told once."""
         try:
             yield

@@ -6,15 +6,14 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from refold.check.block import BlockResult, source_frames_of
 from refold.check.findings import Finding, Fix
-from refold.check.pieces import Piece, origins_of
 from refold.check.profiles import Profile
-from refold.check.roles import is_narrow
-from refold.check.values import as_lanes, dimension_name, leaves, read_all, read_lanes
+from refold.check.values import as_matrix, dimension_name, is_narrow, leaves, read_all, read_matrix
 from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX, Field
 from refold.data.values import Array
@@ -31,48 +30,38 @@ _BARELY = 0.25
 _LONGEST_FIX = 400
 
 
-Place = dict[str, Any]
-"""A split, an episode and a frame, or empty for nowhere."""
-
-
-class Site(NamedTuple):
-    """The step that a meter watches."""
+@dataclasses.dataclass
+class Monitor(ABC):
+    """Follows one field through one step. `measure` runs on any thread, and `add` takes its results in order."""
 
     number: int
     step: Step
     transform: Transform
-
-
-class Meter(ABC):
-    """Follows one field through one step. `measure` runs on any thread, and `add` takes its results in order."""
-
-    def __init__(self, site: Site, field: Field) -> None:
-        self.number, self.step, self._transform = site
-        self.field = field
-        self.first: Place = {}
-        """The place where it first found something."""
+    field: Field
+    first: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+    """The split, episode and frame where it first found something."""
 
     @abstractmethod
-    def measure(self, before: Episode, after: Episode, piece: Piece) -> Any: ...
+    def measure(self, before: Episode, after: Episode, result: BlockResult) -> Any: ...
 
     @abstractmethod
-    def add(self, reading: Any) -> None: ...
+    def add(self, measurement: Any) -> None: ...
 
     @abstractmethod
     def findings(self) -> Iterator[Finding]: ...
 
-    def _place(self, episode: Episode, frames: Array, piece: Piece) -> Place:
+    def _place(self, episode: Episode, frames: Array, result: BlockResult) -> dict[str, Any]:
         """The first of the frames that are true."""
         if not frames.any():
             return {}
-        (number,), (frame,) = piece.locate(np.array([frames.argmax()]), origins_of(episode))
-        return {"split": piece.span.split, "episode": int(number), "frame": None if frame < 0 else int(frame)}
+        (number,), (frame,) = result.locate(np.array([frames.argmax()]), source_frames_of(episode))
+        return {"split": result.span.split, "episode": int(number), "frame": None if frame < 0 else int(frame)}
 
     def _finding(self, code: str, message: str, instead: Mapping[str, Any] | None, expected: bool = False) -> Finding:
-        """`instead` holds the options that would mend it."""
+        """`instead` holds the options that would fix it."""
         fix = None
         if instead:
-            ((name, options),) = self._transform.to_record().items()
+            ((name, options),) = self.transform.to_record().items()
             changed = {option: value for option, value in {**options, **instead}.items() if value is not None}
             fix = Fix.of({name: changed}, self.step.label)
         fix = fix if fix and len(fix.line) <= _LONGEST_FIX else None
@@ -81,16 +70,18 @@ class Meter(ABC):
         )
 
 
-class RangeMeter(Meter):
+@dataclasses.dataclass
+class RangeMonitor(Monitor):
     """For a step that scales or codes numbers."""
 
-    def __init__(self, site: Site, field: Field, limits: ValueRange, ranges: IdRanges | None) -> None:
-        super().__init__(site, field)
-        self.limits, self._ranges = limits, ranges
-        self._shape = field.fixed_shape or (1,)
+    limits: ValueRange
+    ranges: IdRanges | None
+
+    def __post_init__(self) -> None:
+        self._shape = self.field.fixed_shape or (1,)
         self.profile = Profile(self.field, math.prod(self._shape))
         self.clipped = np.zeros(math.prod(self._shape), np.int64)
-        self._used: list[set[int]] = [set() for _ in (ranges.sizes if ranges else ())]
+        self._used: list[set[int]] = [set() for _ in (self.ranges.sizes if self.ranges else ())]
 
     @property
     def ends(self) -> Array:
@@ -99,22 +90,22 @@ class RangeMeter(Meter):
         width = len(self.clipped)
         return np.stack([low.reshape(-1, width).min(axis=0), high.reshape(-1, width).max(axis=0)])
 
-    def measure(self, before: Episode, after: Episode, piece: Piece) -> Any:
-        lanes = read_lanes(before, self.field)
-        values = lanes.reshape(len(before), *self.field.window, *self._shape)
+    def measure(self, before: Episode, after: Episode, result: BlockResult) -> Any:
+        matrix = read_matrix(before, self.field)
+        values = matrix.reshape(len(before), *self.field.window, *self._shape)
         low, high, clips, _ = self.limits
         slack = 1e-6 * (np.abs(low) + np.abs(high))
         outside = ((values < low - slack) | (values > high + slack)) & clips
         ids = []
-        if self._ranges:
+        if self.ranges:
             coded = read_all(after, self.field.key)
-            ids = [np.unique(own[~np.isnan(own)]) for own in as_lanes(coded, after.schema[self.field.key]).T]
-        place = self._place(before, outside.reshape(len(before), -1).any(axis=1), piece)
-        return lanes, outside.reshape(lanes.shape).sum(axis=0), ids, place
+            ids = [np.unique(own[~np.isnan(own)]) for own in as_matrix(coded, after.schema[self.field.key]).T]
+        place = self._place(before, outside.reshape(len(before), -1).any(axis=1), result)
+        return matrix, outside.reshape(matrix.shape).sum(axis=0), ids, place
 
-    def add(self, reading: Any) -> None:
-        lanes, clipped, ids, place = reading
-        self.profile.add(lanes)
+    def add(self, measurement: Any) -> None:
+        matrix, clipped, ids, place = measurement
+        self.profile.add(matrix)
         self.clipped += clipped
         self.first = self.first or place
         for used, own in zip(self._used, ids, strict=True):
@@ -123,8 +114,8 @@ class RangeMeter(Meter):
     def findings(self) -> Iterator[Finding]:
         if self.clipped.any():
             yield self._clipping()
-        if self._ranges:
-            yield from self._barely_used(self._ranges)
+        if self.ranges:
+            yield from self._barely_used(self.ranges)
 
     def _clipping(self) -> Finding:
         counts = self.profile.moments.n
@@ -137,41 +128,42 @@ class RangeMeter(Meter):
         return self._finding("values-clipped", f"{message}.", self.limits.instead, is_expected)
 
     def _barely_used(self, ranges: IdRanges) -> Iterator[Finding]:
-        by_lane: dict[int, str] = {}
-        for used, size, lane in zip(self._used, ranges.sizes, ranges.sources, strict=True):
+        by_dim: dict[int, str] = {}
+        for used, size, dim in zip(self._used, ranges.sizes, ranges.sources, strict=True):
             # No coding can spread a gripper's two values, or a handful of frames, over many ids.
-            if len(used) < _BARELY * min(size, len(np.unique(self.profile.sample(lane))) / 2):
-                where = f" in dimension {dimension_name(self.field, lane)}" if self.field.shape else ""
-                by_lane.setdefault(lane, f"{len(used)} of {size:,} ids{where}")
-        if by_lane:
+            if len(used) < _BARELY * min(size, len(np.unique(self.profile.sample(dim))) / 2):
+                where = f" in dimension {dimension_name(self.field, dim)}" if self.field.shape else ""
+                by_dim.setdefault(dim, f"{len(used)} of {size:,} ids{where}")
+        if by_dim:
             digit = ", in one digit of the code" if len(self._used) > len(self.clipped) else ""
-            message = f"uses only {listing(by_lane.values(), 8)}{digit}."
+            message = f"uses only {listing(by_dim.values(), 8)}{digit}."
             finding = self._finding("tokens-barely-used", message, ranges.instead)
             # `first` is where a value was clipped, which has nothing to do with this.
             yield dataclasses.replace(finding, split=None, episode=None, frame=None, is_expected=not finding.fix)
 
 
-class TextMeter(Meter):
+@dataclasses.dataclass
+class TextMonitor(Monitor):
     """For a step that cuts texts to some number of tokens."""
 
-    def __init__(self, site: Site, field: Field, limit: TextLimit) -> None:
-        super().__init__(site, field)
-        self.limit = limit
+    limit: TextLimit
+
+    def __post_init__(self) -> None:
         self.examples: dict[str, int] = {}
         """Some of the texts as the step gets them, with how many episodes have each."""
         self._texts = self._cut = self._longest = 0
 
-    def measure(self, before: Episode, after: Episode, piece: Piece) -> Any:
+    def measure(self, before: Episode, after: Episode, result: BlockResult) -> Any:
         cells = [list(leaves(cell)) for cell in read_all(before, self.field.key)]
         texts = [text for cell in cells for text in cell]
         distinct = [*dict.fromkeys(texts)]
         lengths = dict(zip(distinct, map(len, self.limit.encode_uncut(distinct)), strict=True))
         cut = {text for text, length in lengths.items() if length > (self.limit.most or length)}
-        place = self._place(before, np.array([not cut.isdisjoint(cell) for cell in cells]), piece)
-        return piece.to_count(texts), cut, max(lengths.values(), default=0), place
+        place = self._place(before, np.array([not cut.isdisjoint(cell) for cell in cells]), result)
+        return result.to_count(texts), cut, max(lengths.values(), default=0), place
 
-    def add(self, reading: Any) -> None:
-        texts, cut, longest, place = reading
+    def add(self, measurement: Any) -> None:
+        texts, cut, longest, place = measurement
         self._texts += len(texts)
         self._cut += sum(text in cut for text in texts)
         self._longest, self.first = max(self._longest, longest), self.first or place
@@ -186,13 +178,13 @@ class TextMeter(Meter):
             yield self._finding("text-truncated", message, {self.limit.option: self._longest})
 
 
-class ScaleMeter(Meter):
+class ScaleMonitor(Monitor):
     """Reads the map that a geometric step chose for a camera, which takes no pixels."""
 
     _frames = _enlarged = 0
     _worst: tuple[float, Warp] | None = None
 
-    def measure(self, before: Episode, after: Episode, piece: Piece) -> Any:
+    def measure(self, before: Episode, after: Episode, result: BlockResult) -> Any:
         key = self.step.trace_keys[SCRATCH_PREFIX + self.field.key]
         frames = np.arange(1 if after.columns[key].is_constant else len(after))
         cells = after.read([key], frames)[key]
@@ -201,10 +193,10 @@ class ScaleMeter(Meter):
         ]
         scales = np.array([np.linalg.norm(warp.matrix[:2, :2], 2) if warp else 0 for warp in warps]).round(3)
         worst = (float(scales.max()), warps[int(scales.argmax())])
-        return len(after), int(np.mean(scales > 1) * len(after)), worst, self._place(after, scales > 1, piece)
+        return len(after), int(np.mean(scales > 1) * len(after)), worst, self._place(after, scales > 1, result)
 
-    def add(self, reading: Any) -> None:
-        frames, enlarged, worst, place = reading
+    def add(self, measurement: Any) -> None:
+        frames, enlarged, worst, place = measurement
         self._frames, self._enlarged, self.first = self._frames + frames, self._enlarged + enlarged, self.first or place
         self._worst = worst if self._worst is None or worst[0] > self._worst[0] else self._worst
 
@@ -216,27 +208,27 @@ class ScaleMeter(Meter):
                 f"enlarges {percent(self._enlarged / self._frames)} of the pictures, by up to {scale:.3g} times "
                 f"(from {warp.before[0]}x{warp.before[1]}), which adds no detail."
             )
-            can_choose = "upscale" in type(self._transform).model_fields
+            can_choose = "upscale" in type(self.transform).model_fields
             yield self._finding(
                 "image-enlarged", message, {"upscale": False} if can_choose else None, self.step.is_random
             )
 
 
-def meters_of(recipe: Recipe, plan: Plan) -> list[Meter]:
-    meters: list[Meter] = []
+def monitors_of(recipe: Recipe, plan: Plan) -> list[Monitor]:
+    monitors: list[Monitor] = []
     for number, (listed, step) in enumerate(zip(recipe.steps, plan.steps, strict=False)):
-        site = Site(number, step, listed.transform)
+        site = number, step, listed.transform
         for op in step.ops:
             if isinstance(op, ComputeWithLimits):
-                limits: dict[type, Any] = {type(gauge): gauge for gauge in op.limits()}
+                limits: dict[type, Any] = {type(limit): limit for limit in op.limits()}
                 if ValueRange in limits and is_narrow(op.reads[0]):
-                    meters.append(RangeMeter(site, op.reads[0], limits[ValueRange], limits.get(IdRanges)))
+                    monitors.append(RangeMonitor(*site, op.reads[0], limits[ValueRange], limits.get(IdRanges)))
                 if TextLimit in limits:
-                    meters.append(TextMeter(site, op.reads[0], limits[TextLimit]))
+                    monitors.append(TextMonitor(*site, op.reads[0], limits[TextLimit]))
         if isinstance(listed.transform, Geometric):
             cameras = (field for field in step.before.values() if SCRATCH_PREFIX + field.key in step.trace_keys)
-            meters += [ScaleMeter(site, field) for field in cameras]
-    return meters
+            monitors += [ScaleMonitor(*site, field) for field in cameras]
+    return monitors
 
 
 def count_words(counts: dict[str, int], texts: Sequence[str], most: int = 2000) -> None:

@@ -1,0 +1,68 @@
+"""Checks of a recipe as a whole: what it cannot undo, how closely it undoes the rest, and whether a fix breaks it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from refold.check.findings import Finding, Fix
+from refold.check.values import dimension_name
+from refold.data.schema import Schema
+from refold.errors import RefoldError, listing
+from refold.recipe.fit import stored_state
+from refold.recipe.plan import Plan, make_plan
+from refold.recipe.recipe import Recipe
+from refold.recipe.round_trip import RoundTrip
+from refold.recipe.steps import Fit, Listed, parse_steps
+from refold.transforms.base import FittedTransform
+from refold.transforms.ops import Keep
+
+
+def without_inverse(plan: Plan) -> Iterator[Finding]:
+    for step in plan.steps:
+        changes = [op for op in step.ops if not isinstance(op, Keep)]
+        if step.section == "transforms" and step.inverse == "none" and changes:
+            keys = [*dict.fromkeys(key for op in changes for key in op.flows if key in step.after)]
+            effect = "cannot bring back what it removes"
+            if keys:
+                effect = f"leaves {listing(map(repr, keys), 4)} as this step made it"
+            message = f"{step.label} has no inverse, so `invert` {effect}."
+            yield Finding("no-inverse", message, field=keys[0] if len(keys) == 1 else None)
+
+
+def round_trip_errors(trips: Sequence[RoundTrip]) -> Iterator[Finding]:
+    for field, errors in trips:
+        unit = field.unit or "the source's units"
+        if errors.any():
+            message = f"Through the recipe and back, it is off by at most {errors.max():.3g}, in {unit}."
+        else:
+            message = "Through the recipe and back, it is unchanged."
+        if errors.any() and len(errors) > 1:
+            each = listing((f"{error:.2g}" for error in errors), 128)
+            message += f" Dimension {dimension_name(field, int(errors.argmax()))} is the worst of [{each}]."
+        yield Finding("round-trip-error", message, field=field.key)
+
+
+def still_plans(fix: Fix, recipe: Recipe, fit: Fit | None, schema: Schema) -> bool:
+    """False if the fix breaks the recipe, as by dropping what a step names. No data is read."""
+    originals = {id(step.transform): step for step in recipe.steps}
+
+    def state_of(step: Listed, earlier: Plan) -> Any:
+        return stored_state(fit, originals[id(step.transform)], earlier)
+
+    try:
+        (new,) = parse_steps("transforms", [yaml.safe_load(fix.line)])
+        if isinstance(new, FittedTransform) and new.needs_data:
+            return True
+        sections: dict[str, Any] = {}
+        for section in ("prepare", "transforms"):
+            own = (step for step in recipe.steps if step.section == section)
+            steps = [new if step.label == fix.where else step.transform for step in own]
+            sections[section] = (*steps, new) if fix.where == section else tuple(steps)
+        make_plan(dataclasses.replace(recipe, **sections).steps, schema, state_of)
+    except RefoldError:
+        return False
+    return True
