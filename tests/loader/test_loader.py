@@ -204,13 +204,13 @@ WHOLE = [{"resize": {"size": 8}}, {"normalize": "action"}, {"window": {"keys": "
 REPAIRS = {"prepare": ["flip_channels", {"filter": {"length": {"min": 2}}}]}
 
 
-def test_steps_that_a_rewrite_baked_in_are_not_run_again(dataset, tmp_path):
+def test_steps_that_a_rewrite_applied_are_not_run_again(dataset, tmp_path):
     unfitted = recipe(*WHOLE, **REPAIRS)
     fitted = unfitted.fit(dataset)
     refold.rewrite(dataset, tmp_path, unfitted)
-    expected, baked = list(Loader(dataset, fitted, 16)), refold.open(tmp_path)
-    for given_recipe in (fitted, unfitted, unfitted.fit(baked)):
-        loader = Loader(baked, given_recipe, 16)
+    expected, stored = list(Loader(dataset, fitted, 16)), refold.open(tmp_path)
+    for given_recipe in (fitted, unfitted, unfitted.fit(stored)):
+        loader = Loader(stored, given_recipe, 16)
         np.testing.assert_equal(list(loader), expected)
         assert loader.recipe == fitted and loader.recipe.apply({"image": dataset[0]["image"][0]})[0]["image"].shape == (
             8,
@@ -223,9 +223,9 @@ def test_steps_that_a_rewrite_baked_in_are_not_run_again(dataset, tmp_path):
     with pytest.raises(UsageError, match="not fitted"):
         Loader(dataset, unfitted)
     with pytest.raises(UsageError, match="with other fitted state"):
-        Loader(baked, unfitted.fit(refold.open(dataset.reader.folder, "val")))
+        Loader(stored, unfitted.fit(refold.open(dataset.reader.folder, "val")))
     with pytest.raises(UsageError, match="would not undo"):
-        recipe(WHOLE[0], {"normalize": {"keys": "action", "method": "min_max"}}, **REPAIRS).fit(baked)
+        recipe(WHOLE[0], {"normalize": {"keys": "action", "method": "min_max"}}, **REPAIRS).fit(stored)
 
 
 @pytest.fixture
@@ -314,9 +314,9 @@ def test_a_mixture_of_rewrites_with_unequal_cameras_keeps_their_statistics(mixtu
     steps = recipe({"normalize": "id"})
     for name, source in mixture.sources.items():
         refold.rewrite(source.dataset, tmp_path / name, steps, to="rlds")
-    baked = Mixture({name: refold.open(tmp_path / name) for name in "ab"})
-    fitted = steps.fit(baked)
-    assert "wrist_mask" in next(iter(Loader(baked, fitted)))
+    stored = Mixture({name: refold.open(tmp_path / name) for name in "ab"})
+    fitted = steps.fit(stored)
+    assert "wrist_mask" in next(iter(Loader(stored, fitted)))
     assert fitted.invert({"id": 0.0}, source="b")["id"] in (1024, 1025)
 
 
@@ -340,16 +340,25 @@ def test_the_usual_loop_with_set_epoch_resumes(dataset):
     assert [(loader.set_epoch(epoch), len(list(loader)))[1] for epoch in (2, 3, 3)] == [3, 9, 9]
 
 
-def test_a_weight_that_does_not_divide_a_pass_evens_out_over_passes(mixture):
+def test_a_weight_that_does_not_divide_an_epoch_evens_out_over_epochs(mixture):
     loader = Loader(Mixture({"a": (mixture.sources["a"].dataset, 3), "b": (mixture.sources["b"].dataset, 1)}, draws=10))
     assert sum(number >= 1000 for _ in range(20) for number in ids(loader)) == 50
 
 
-def test_a_baked_delta_is_not_taken_again_and_a_table_has_no_windows(tmp_path):
+def test_an_applied_delta_is_not_taken_again_and_a_table_has_no_windows(tmp_path):
     steps = [{"select": ["action", "observation/state"]}, {"delta": "action"}]
     refold.rewrite(make_dataset(), tmp_path / "rlds", recipe(steps[1]), to="rlds")
+    stored = refold.open(tmp_path / "rlds")
+    np.testing.assert_equal(list(Loader(stored, recipe(*steps))), list(Loader(make_dataset(), recipe(*steps))))
     with pytest.raises(UsageError, match="action would get it twice"):
-        Loader(refold.open(tmp_path / "rlds"), recipe(*steps))
+        Loader(stored, recipe("flip_channels", steps[1]))
     refold.rewrite(make_dataset(), tmp_path / "table", recipe(steps[0]), to="parquet")
     with pytest.raises(UsageError, match="no neighbours"):
         Loader(refold.open(tmp_path / "table"), recipe(steps[0], WHOLE[2]))
+
+
+def test_an_iterator_that_is_never_advanced_leaves_the_position_alone(dataset):
+    loader = Loader(dataset, batch_size=8)
+    loader.load_state_dict({**loader.state_dict(), "batches": 6})
+    iter(loader)
+    assert len(list(loader)) == 3

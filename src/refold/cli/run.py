@@ -41,7 +41,7 @@ def run(
     With no recipe it copies. If it is interrupted, the same command resumes.
     """
     from refold.engines import open_engine
-    from refold.formats.combining import merge
+    from refold.rewriting.merging import merge
     from refold.rewriting.planning import plan_job
     from refold.storage import as_location
 

@@ -71,6 +71,8 @@ class Reader(ABC):
     """Every file of the dataset that exists, metadata included, relative to `folder`."""
     native: Mapping[str, Any] = {}
     """What the format says about the dataset as a whole, as JSON under the format's name."""
+    options: Mapping[str, Any] = {}
+    """Those that it was opened with."""
     conflicts: Mapping[str, Conflict] = {}
     conventions = Conventions()
 

@@ -250,6 +250,13 @@ def describe_shape(shape: Shape) -> str:
     return f"({', '.join('?' if side is None else str(side) for side in shape)})"
 
 
+def order_of(names: Sequence[str] | None, wanted: Sequence[str] | None) -> list[int] | None:
+    """The position in `names` of each of `wanted`, if they are the same distinct names in another order."""
+    if not names or not wanted or names == wanted or len(set(names)) < len(names) or sorted(names) != sorted(wanted):
+        return None
+    return [names.index(name) for name in wanted]
+
+
 def shape_fits(found: Shape, declared: Shape) -> bool:
     return len(found) == len(declared) and all(d is None or d == f for f, d in zip(found, declared, strict=True))
 

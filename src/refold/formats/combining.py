@@ -12,7 +12,6 @@ import numpy as np
 from refold.data.dataset import Dataset, Listing, Reader, Shard
 from refold.data.episode import Episode
 from refold.data.splits import Span
-from refold.errors import UsageError, listing, warn
 from refold.formats.reconciling import Reconciled
 from refold.storage import Location
 
@@ -128,22 +127,13 @@ def _runs(number: int, part: Dataset) -> Iterator[Run]:
     return (Run(number, span.split, range(span.start, span.stop), shard) for span, shard in part.sharded_spans())
 
 
-def merge(parts: Sequence[Dataset]) -> Dataset:
-    """One dataset of all their episodes, in order. Splits of the same name become one."""
-    if not parts:
-        raise UsageError("there is no source. Name one or more.")
-    if len(parts) == 1:
-        return parts[0]
+def one_after_another(parts: Sequence[Dataset]) -> Combined:
+    """Splits of the same name become one."""
     runs: dict[str, list[Run]] = {}
     for number, part in enumerate(parts):
         for run in _runs(number, part):
             runs.setdefault(run.split, []).append(run)
-    reader = Combined(parts, runs, [f"{part.reader.name} ({number + 1})/" for number, part in enumerate(parts)])
-    applied = [[(entry["recipe"], entry["applied"]) for entry in part.history if entry["applied"]] for part in parts]
-    if applied[1:] != applied[:-1]:
-        warn(f"different recipes were applied to {listing(p.reader.name for p in parts)}. The output records none.")
-        return Dataset(reader, schema=reader.schema)
-    return Dataset(reader, schema=reader.schema, history=parts[0].history)
+    return Combined(parts, runs, [f"{part.reader.name} ({number + 1})/" for number, part in enumerate(parts)])
 
 
 def beside_each_other(folder: Location, parts: Mapping[str, Dataset]) -> Combined:

@@ -57,6 +57,7 @@ def _formats() -> Iterator[Format]:
 
 def open_as(format: Format, location: Location, split: str | None, options: Mapping[str, Any]) -> Dataset:
     reader = format.reader(location, **options)
+    reader.options = options
     if not hasattr(reader, "format"):
         reader.format = format.name
     provenance = Provenance.read(reader.folder)

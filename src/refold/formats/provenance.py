@@ -25,8 +25,10 @@ class Provenance(BaseModel):
     version: int = PROVENANCE_VERSION
     job: str
     """A fingerprint of the source, the recipe and the options."""
+    metadata: str | None = None
+    """A fingerprint of the source's metadata files."""
     history: list[dict[str, Any]]
-    """One entry per rewrite, oldest first: its `recipe`, how many steps were `applied`, and its `source`."""
+    """A `Rewrite` for each, oldest first."""
     output: dict[str, Any]
     """The schema that was written."""
     summary: dict[str, Any]

@@ -12,7 +12,7 @@ from refold.data.column import Column
 from refold.data.dataset import Conflict, Dataset
 from refold.data.derived import each_array
 from refold.data.episode import Episode
-from refold.data.field import Field
+from refold.data.field import Field, order_of
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, UsageError, listing, warn
@@ -72,8 +72,21 @@ class Reconciled:
         elif len({field.names for field in fields} - {None}) > 1:
             if all(field.kind == "category" and field.names for field in fields):
                 return self._unite_classes(first, fields)
-            self.conflicts[key] = Conflict(f"its dimensions are {self._each([field.names for field in fields])}")
-        return first
+            self._match_dimensions(key, fields)
+        return first.replace(names=next((field.names for field in fields if field.names), None))
+
+    def _match_dimensions(self, key: str, fields: Sequence[Field]) -> None:
+        wanted = next(field.names for field in fields if field.names)
+        told = f"its dimensions are {self._each([field.names for field in fields])}"
+        for changes, field in zip(self._changes, fields, strict=True):
+            if order := order_of(field.dimension_names, wanted):
+                changes[key] = partial(_reordered, order, field.dtype)
+            elif field.names not in (None, wanted):
+                pairs = zip(field.names or (), wanted, strict=False)
+                if not field.dimension_names or any(own != other and own in wanted for own, other in pairs):
+                    self.conflicts[key] = Conflict(told)
+                    return
+        warn(f"{key!r}: {told}. All get the first's: by name where they are the same names, and else by position.")
 
     def _unite_classes(self, first: Field, fields: Sequence[Field]) -> Field:
         names = list(first.names or ())
@@ -86,6 +99,10 @@ class Reconciled:
 
 def _order(field: Field) -> str:
     return "flipped" if field.channels_flipped else "not flipped"
+
+
+def _reordered(order: Sequence[int], dtype: str, values: Array) -> Array:
+    return np.take(np.asarray(values, dtype), order, axis=-1)
 
 
 def _renumber(numbers: Array, values: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Feed training: the order of a pass, the reading of samples, and the threads that put batches together."""
+"""Feed training: the order of an epoch, the reading of samples, and the threads that put batches together."""

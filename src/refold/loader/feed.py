@@ -18,18 +18,21 @@ from refold.loader.batch import Batch
 from refold.loader.frames import SampleSeed, SourceFrames
 from refold.loader.order import BLOCK_FRAMES, SampleIndices
 from refold.recipe.collate import collate
+from refold.recipe.dimension_order import check_mixed_names
 from refold.recipe.mixture import Mixture
+from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 
 SOURCE_KEY = "source"
 
 
 class Feed:
-    """Reads any samples into batches. What it gives depends on the draws alone."""
+    """Reads any samples into batches. What it gives depends on their indices alone."""
 
     def __init__(self, data: Dataset | Mixture, recipe: Recipe, seed: int, training: bool) -> None:
         self.recipe, plans = recipe.for_training(data)
         self.names = list(plans)
+        self._data = data
         self._is_mixture = isinstance(data, Mixture)
         self._seed, self._training = seed, training
         self.sources = []
@@ -41,20 +44,25 @@ class Feed:
                     raise UsageError("no frame is left to load. Loosen the recipe's filters, or choose another split.")
         self._on_batches = self.sources[0].on_batches
         self.schema = _shared({name: source.on_batches.input for name, source in zip(plans, self.sources, strict=True)})
+        check_mixed_names({name: plan for name, (_, plan) in plans.items()}, self.schema)
+        _check_rates({name: plan for name, (_, plan) in plans.items()})
         if self._is_mixture and (SOURCE_KEY in self.schema or any(s.on_batches.steps for s in self.sources)):
             raise UsageError(
                 f"a mixture can have no field called {SOURCE_KEY!r}, and no step that needs a whole batch, such as "
                 "`pad` without a `size`. Rename the field, or give the size."
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Feed, (self._data, self.recipe, self._seed, self._training)
+
     def close(self) -> None:
         for source in self.sources:
             source.close()
 
-    def pieces(self, draws: SampleIndices) -> list[Array]:
-        """Positions among `draws`, in units of work that keep neighbouring frames together."""
-        order = np.lexsort((draws.frame, draws.source))
-        index, source = draws.frame[order], draws.source[order]
+    def pieces(self, indices: SampleIndices) -> list[Array]:
+        """Positions among `indices`, in units of work that keep neighbouring frames together."""
+        order = np.lexsort((indices.frame, indices.source))
+        index, source = indices.frame[order], indices.source[order]
         new_source = np.flatnonzero(np.diff(source)) + 1
         gaps = {*(np.flatnonzero(np.diff(index) > 1) + 1).tolist()}
         cuts = [0]
@@ -64,7 +72,7 @@ class Feed:
                 cuts.append(position)
         return [order[start:stop] for start, stop in pairwise(sorted({*cuts, *new_source.tolist(), len(order)}))]
 
-    def fill(self, batches: Sequence[Batch], batch_size: int, draws: SampleIndices, piece: Array) -> None:
+    def fill(self, batches: Sequence[Batch], batch_size: int, indices: SampleIndices, piece: Array) -> None:
         """Read the samples at the positions `piece`. Position p is row p % batch_size of batch p // batch_size."""
 
         def deliver(chunk: Array, values: Mapping[str, Array]) -> None:
@@ -73,25 +81,36 @@ class Feed:
                 picked = slice(None) if len(batches) == 1 else numbers == number
                 batches[number].put(rows[picked], values, picked)
 
-        source = int(draws.source[piece[0]])
+        source = int(indices.source[piece[0]])
         with located(source=self.names[source] if self._is_mixture else None):
-            self.sources[source].read(draws.frame[piece], self._seeds(draws, piece), list(self.schema), deliver)
+            self.sources[source].read(indices.frame[piece], self._seeds(indices, piece), list(self.schema), deliver)
 
-    def finish(self, batch: Batch, draws: SampleIndices, positions: Array) -> dict[str, Any]:
+    def finish(self, batch: Batch, indices: SampleIndices, positions: Array) -> dict[str, Any]:
         if self._on_batches.steps:
             episode = self._on_batches.run(batch.episode())
             assert episode is not None
-            values = episode.read(episode.schema, np.arange(len(episode)), Reading(self._seeds(draws, positions)))
+            values = episode.read(episode.schema, np.arange(len(episode)), Reading(self._seeds(indices, positions)))
             return collate(values, episode.schema)
-        named = {SOURCE_KEY: [self.names[source] for source in draws.source[positions]]} if self._is_mixture else {}
+        named = {SOURCE_KEY: [self.names[source] for source in indices.source[positions]]} if self._is_mixture else {}
         return {**batch.collated(), **named}
 
-    def _seeds(self, draws: SampleIndices, positions: Array) -> SampleSeed | None:
+    def _seeds(self, indices: SampleIndices, positions: Array) -> SampleSeed | None:
         def seed(position: int) -> tuple[int, ...]:
-            source, index, epoch = (int(numbers[positions[position]]) for numbers in draws)
+            source, index, epoch = (int(numbers[positions[position]]) for numbers in indices)
             return self._seed, epoch, index, source
 
         return seed if self._training else None
+
+
+def _check_rates(plans: Mapping[str, Plan]) -> None:
+    windows = [(name, step) for name, plan in plans.items() for step in plan.steps if step.name == "window"]
+    rates = {name: step.before.fps for name, step in windows if step.before.fps}
+    if len(set(rates.values())) > 1:
+        warn(
+            f"{windows[0][1].label}: the sources differ in their frame rate, so a window is longer in one than in "
+            f"another: {listing(f'{rate:g} fps in {name}' for name, rate in rates.items())}. "
+            "To even that out, give the faster a `subsample` among its own steps."
+        )
 
 
 def _shared(schemas: Mapping[str, Schema]) -> Schema:

@@ -42,7 +42,7 @@ class SourceFrames:
         self._on_episodes = Plan(plan.input, [_remembering(step) for step in plan.steps[:split]])
         self._on_samples = Plan(self._on_episodes.schema, plan.steps[split:batch])
         self.on_batches = Plan(self._on_samples.schema, plan.steps[batch:])
-        self._draws_early = any(step.is_random for step in self._on_episodes.steps)
+        self._is_random_early = any(step.is_random for step in self._on_episodes.steps)
         self._on_episodes.check(dataset)
         for step in plan.steps if dataset.reader.has_rows else ():
             if step.scope == "window":
@@ -84,7 +84,7 @@ class SourceFrames:
         """
         positions = self._starts.searchsorted(indices, side="right") - 1
         samples = _Samples(
-            self._episode, positions.tolist(), indices - self._starts[positions], seed, self._draws_early
+            self._episode, positions.tolist(), indices - self._starts[positions], seed, self._is_random_early
         )
         schema = self._on_samples.input
         columns = {key: _Gathered(samples, field) for key, field in schema.items()}
@@ -135,17 +135,17 @@ class _Samples:
         episodes: Sequence[int],
         frames: Frames,
         seed: SampleSeed | None,
-        draws_early: bool,
+        is_random_early: bool,
     ) -> None:
         self._open_episode, self._episodes, self._frames = open_episode, episodes, frames
-        self._seed = seed if draws_early else None
+        self._seed = seed if is_random_early else None
         self._latest: tuple[Any, list[_Run]] = (None, [])
 
     def runs(self, chunk: Frames) -> list[_Run]:
         """The same for each key of a chunk, so that they share what they have in common."""
         if self._latest[0] is not chunk:
             first, stop = int(chunk[0]), int(chunk[-1]) + 1
-            # A draw covers all the frames of one sample, so then each sample is read alone.
+            # A random step's parameters cover all the frames of one sample, so then each sample is read alone.
             cuts = [i for i in range(first + 1, stop) if self._seed or self._episodes[i] != self._episodes[i - 1]]
             self._latest = chunk, [self._run(start, end) for start, end in pairwise([first, *cuts, stop])]
         return self._latest[1]

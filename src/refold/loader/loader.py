@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from refold.errors import UsageError, listing
 from refold.loader.batch import Batch
 from refold.loader.feed import Feed
 from refold.loader.order import Order, SampleIndices, Shuffle
+from refold.loader.samples import Samples
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
 from refold.recipe.sources import sources_of
 from refold.utils.threads import ThreadPool, keep_freed_memory
-
-if TYPE_CHECKING:
-    from refold.loader.samples import Samples
 
 STATE_VERSION = 1
 _PIECES_AHEAD_PER_WORKER = 4
@@ -35,12 +33,12 @@ class _Round(NamedTuple):
     """Batches that are filled together."""
 
     batches: deque[Batch]
-    draws: SampleIndices
+    indices: SampleIndices
     futures: Sequence[Future[None]]
 
 
 class Loader:
-    """One pass for each iteration, one sample for each frame, as dicts of numpy arrays and lists of strings.
+    """One epoch for each iteration, one sample for each frame, as dicts of numpy arrays and lists of strings.
 
     `shuffle` is True (a full permutation), False, or "block": runs of 16 neighbouring frames, which share their
     decoding, mixed in a buffer of `buffer_bytes`. Each of `world_size` ranks gets as many samples as the others.
@@ -83,7 +81,9 @@ class Loader:
         weights = [source.weight for source in sources.values()]
         total = int(getattr(dataset, "draws", None) or sum(sizes))
         if starved := [name for name, source in sources.items() if source.weight * total < sum(weights)]:
-            raise UsageError(f"{listing(starved)} would get no sample in a pass. Raise its weight, or `draws`.")
+            raise UsageError(
+                f"{listing(starved)} would get no sample in an epoch. Raise its weight, or `samples_per_epoch`."
+            )
         # Not a lone dataset's name, which may change when it is moved.
         names = list(sources) if isinstance(dataset, Mixture) else []
         self._data = " ".join([*names, *(split for source in sources.values() for split in source.dataset.splits)])
@@ -108,14 +108,14 @@ class Loader:
         return self._feed.recipe
 
     def __len__(self) -> int:
-        """The number of batches in a pass."""
+        """The number of batches in an epoch."""
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self._positional, self._named, self.state_dict())
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next iteration this pass: from its start, unless a state has just been loaded within it."""
+        """Make the next iteration this epoch: from its start, unless a state has just been loaded within it."""
         if epoch != self._epoch or self._is_under_way:
             self._epoch, self._yielded, self._is_under_way = int(epoch), 0, False
 
@@ -124,18 +124,18 @@ class Loader:
         return {"version": STATE_VERSION, "epoch": self._epoch, "batches": self._yielded, "order": self._settings()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration the rest of the pass that `state` was taken in."""
+        """Make the next iteration the rest of the epoch that `state` was taken in."""
         if not isinstance(state, Mapping) or state.get("version") != STATE_VERSION:
             raise UsageError("this is not a loader's state, or it needs a newer refold.")
         for name, value in self._settings().items():
             if (saved := state.get("order", {}).get(name)) != value:
                 raise UsageError(
                     f"the state was saved with {name} {saved!r}, and this loader has {value!r}, so its batches are "
-                    "others. Use the same, or start at a pass with `set_epoch`."
+                    "others. Use the same, or start at an epoch with `set_epoch`."
                 )
         epoch, yielded = state.get("epoch"), state.get("batches")
         if not (isinstance(epoch, int) and isinstance(yielded, int) and epoch >= 0 and 0 <= yielded <= self._length):
-            raise UsageError("the state's position is damaged. Start at a pass with `set_epoch`.")
+            raise UsageError("the state's position is damaged. Start at an epoch with `set_epoch`.")
         self._epoch, self._yielded, self._is_under_way = epoch, yielded, False
 
     def _settings(self) -> dict[str, Any]:
@@ -151,13 +151,11 @@ class Loader:
         }
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        # A pass that was left early is over, too.
-        if self._is_under_way:
+        # Nothing moves until the first batch is asked for: frameworks call `iter` just to see that it works.
+        if self._is_under_way:  # An epoch that was left early is over, too.
             self.set_epoch(self._epoch + 1)
         self._is_under_way = True
-        return self._pass(self._epoch, self._yielded)
-
-    def _pass(self, epoch: int, first: int) -> Iterator[dict[str, Any]]:
+        epoch, first = self._epoch, self._yielded
         with contextlib.closing(self._batches(epoch, range(first, self._length))) as batches:
             for number, batch in enumerate(batches, first + 1):
                 self._epoch, self._yielded = epoch, number
@@ -165,7 +163,7 @@ class Loader:
         self.set_epoch(epoch + 1)
 
     def _batches(self, epoch: int, numbers: Sequence[int]) -> Generator[dict[str, Any], None, None]:
-        """These batches of a pass, in ascending order. It leaves the loader's position alone."""
+        """These batches of an epoch, in ascending order. It leaves the loader's position alone."""
         pool = ThreadPool(max(1, self._workers))
         ahead: deque[_Round] = deque()
         try:
@@ -186,23 +184,23 @@ class Loader:
     def _start(self, pool: ThreadPool, epoch: int, numbers: Sequence[int]) -> _Round:
         size, end = self._batch_size, self._order.per_rank
         positions = [np.arange(number * size, min(end, (number + 1) * size)) for number in numbers]
-        draws = self._order.at(np.concatenate(positions), epoch)
+        indices = self._order.at(np.concatenate(positions), epoch)
         batches = [Batch(self._feed.schema, len(own)) for own in positions]
-        futures = [pool.submit(self._feed.fill, batches, size, draws, piece) for piece in self._feed.pieces(draws)]
-        return _Round(deque(batches), draws, futures)
+        futures = [pool.submit(self._feed.fill, batches, size, indices, piece) for piece in self._feed.pieces(indices)]
+        return _Round(deque(batches), indices, futures)
 
     def _hand_out(self, round_: _Round) -> Iterator[dict[str, Any]]:
         for future in round_.futures:
             future.result()
-        positions = np.arange(len(round_.draws.frame))
+        positions = np.arange(len(round_.indices.frame))
         for start in positions[:: self._batch_size]:
-            yield self._feed.finish(round_.batches.popleft(), round_.draws, positions[start : start + self._batch_size])
+            yield self._feed.finish(
+                round_.batches.popleft(), round_.indices, positions[start : start + self._batch_size]
+            )
 
     def samples(self) -> Samples:
         """The same samples as a map-style dataset, for PyTorch's DataLoader or any sampler of your own."""
-        from refold.loader.samples import Samples
-
-        return Samples(self)
+        return Samples(self._feed)
 
     def torch_iterable(self) -> Any:
         """The same batches as an IterableDataset, for `DataLoader(it, batch_size=None, num_workers=N)`."""

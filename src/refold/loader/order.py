@@ -1,4 +1,4 @@
-"""Which sample stands at which position of a pass. It is computed, so it takes no memory and resumes at once."""
+"""Which sample stands at which position of an epoch. It is computed, so it takes no memory and resumes at once."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Order:
     """The number of frames in each source."""
     weights: Sequence[float]
     total: int
-    """The samples in a pass, over all ranks."""
+    """The samples in an epoch, over all ranks."""
     shuffle: Shuffle
     seed: int
     rank: int
@@ -68,7 +68,7 @@ class Order:
         return self.total // self.world_size
 
     def at(self, positions: Array, epoch: int) -> SampleIndices:
-        """The samples at these positions of this rank's pass. With block shuffle they must lie in one round."""
+        """The samples at these positions of this rank's epoch. With block shuffle they must lie in one round."""
         total = self.total
         if self.shuffle == "block" and len(positions):
             start = int(positions[0]) // self.round_size * self.round_size
@@ -82,11 +82,11 @@ class Order:
             drawn += left_out * (drawn >= (total - left_out * (epoch + 1)) % (total - left_out + 1))
         if list(self.sizes) == [total]:
             return SampleIndices(np.zeros_like(drawn), drawn, np.full_like(drawn, epoch))
-        # Rounded over all passes so far, so that no source is short in every one.
-        before, after = (share_out(total * passes, self.weights) for passes in (epoch, epoch + 1))
+        # Rounded over all epochs so far, so that no source is short in every one.
+        before, after = (share_out(total * epochs, self.weights) for epochs in (epoch, epoch + 1))
         ends = np.cumsum(after - before)
         source = np.searchsorted(ends, drawn, side="right")
-        # A source goes on where the last pass left it, so all its frames are drawn before any is drawn again.
+        # A source goes on where the last epoch left it, so all its frames are drawn before any is drawn again.
         laps, index = np.divmod(drawn - ends[source] + after[source], np.array(self.sizes)[source])
         for number, lap in set(zip(source.tolist(), laps.tolist(), strict=True)) if self.shuffle else ():
             own = (source == number) & (laps == lap)
@@ -99,7 +99,7 @@ class Order:
         blocks, within = np.divmod(positions, BLOCK_FRAMES)
         whole = blocks < count // BLOCK_FRAMES
         blocks[whole] = permute(blocks[whole], count // BLOCK_FRAMES, self.seed, *key)
-        # The blocks start elsewhere in each pass, so neighbours do not always travel together.
+        # The blocks start elsewhere in each epoch, so neighbours do not always travel together.
         shift = permute(np.zeros(1), count, "shift", self.seed, *key)
         moved: Array = (blocks * BLOCK_FRAMES + within + shift) % count
         return moved

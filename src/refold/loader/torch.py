@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-if TYPE_CHECKING:
-    from refold.loader.loader import Loader
+
+class _Loader(Protocol):
+    def __len__(self) -> int: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def _batches(self, epoch: int, numbers: Sequence[int]) -> Iterator[dict[str, Any]]: ...
 
 
 class Batches(IterableDataset):  # type: ignore[misc]
     """Each worker process makes every n-th batch, so a DataLoader yields them in the loader's own order.
 
-    It starts where the loader stood. Call `set_epoch` before each further pass, as with a DistributedSampler.
+    It starts where the loader stood. Call `set_epoch` before each further epoch, as with a DistributedSampler.
     """
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: _Loader) -> None:
         self._loader = loader
         state = loader.state_dict()
         # In shared memory, so that persistent workers see it change.

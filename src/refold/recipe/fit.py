@@ -13,27 +13,27 @@ from refold.data.values import Array
 from refold.errors import UsageError, listing, located, warn
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
-from refold.recipe.steps import Fit, Listed
+from refold.recipe.steps import Fit, Listed, States
 from refold.transforms.base import FittedTransform, Prepare
 from refold.transforms.vector.normalize import Normalize
 from refold.transforms.vector.statistics_files import Entry
 
 
-def fit_steps(steps: Sequence[Listed], passes: Scanner) -> Fit:
+def fit_steps(steps: Sequence[Listed], scanner: Scanner) -> tuple[States, Plan]:
     states: dict[str, dict[str, Any]] = {}
 
     def learn(step: Listed, earlier: Plan) -> Any:
         assert isinstance(step.transform, FittedTransform)
-        earlier.check(passes.dataset)
-        learnt = step.transform.fit(earlier.schema, partial(_scan, passes, earlier))
-        if passes.skipped:
-            warn(f"{step.label}: fitted without {passes.skipped:,} of the episodes, which are bad.", cause="skipped")
+        earlier.check(scanner.dataset)
+        learnt = step.transform.fit(earlier.schema, partial(_scan, scanner, earlier))
+        if scanner.skipped:
+            warn(f"{step.label}: fitted without {scanner.skipped:,} of the episodes, which are bad.", cause="skipped")
         # Through JSON at once, so that a saved recipe cannot behave differently from this one.
         states[step.chain] = {"name": step.transform.step_name, "state": json.loads(json.dumps(learnt))}
         return states[step.chain]["state"]
 
-    plan = make_plan(steps, passes.dataset.schema, learn)
-    return Fit(robot_input(plan), states, passes.episodes or None)
+    plan = make_plan(steps, scanner.dataset.schema, learn)
+    return states, plan
 
 
 def robot_input(plan: Plan) -> Schema:
@@ -41,9 +41,9 @@ def robot_input(plan: Plan) -> Schema:
 
 
 def _scan(
-    passes: Scanner, plan: Plan, keys: Sequence[str], prepare: Prepare | None = None
+    scanner: Scanner, plan: Plan, keys: Sequence[str], prepare: Prepare | None = None
 ) -> Iterator[Mapping[str, Array]]:
-    return passes.run(partial(_read, plan, keys, prepare), plan.takes_rows)
+    return scanner.run(partial(_read, plan, keys, prepare), plan.takes_rows)
 
 
 def _read(plan: Plan, keys: Sequence[str], prepare: Prepare | None, source: Episode) -> Iterator[Mapping[str, Array]]:

@@ -15,6 +15,7 @@ from refold.data.field import Field, mask_key
 from refold.data.schema import Schema
 from refold.data.values import blank
 from refold.errors import UsageError, located
+from refold.recipe.dimension_order import names_in, reordering
 from refold.recipe.fit import stored_state
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Listed, list_steps, parse_steps
@@ -27,10 +28,10 @@ class Source(NamedTuple):
     weight: float
     steps: Sequence[Listed] = ()
     """What runs on it before the recipe."""
-    blanks: Sequence[Listed] = ()
-    """The step that then adds the cameras which it lacks, if any source lacks one."""
+    alignment: Sequence[Listed] = ()
+    """The steps that then make it like the others: they order its dimensions, and add the cameras that it lacks."""
     stand_ins: Mapping[str, bool | int] = {}
-    """What that step gives for each key that it adds."""
+    """The value of each key that those add."""
 
 
 class Mixture:
@@ -38,13 +39,16 @@ class Mixture:
 
     A source's share of the samples is its weight over the sum. `prepare` is a list of steps, or a recipe, that
     gives it the common keys; it may be left out. A camera that a source lacks is black there, and false in
-    `KEY_mask`. One pass is `draws` samples: by default, as many as the sources have frames.
+    `KEY_mask`. An epoch has `samples_per_epoch` samples, by default as many as the sources have frames. `draws` is
+    another name for that.
     """
 
-    def __init__(self, sources: Mapping[str, Sequence[Any]], draws: int | None = None) -> None:
-        if not sources or (draws is not None and draws < 1):
-            raise UsageError("a mixture needs at least one source, and at least one draw.")
-        self.draws = draws
+    def __init__(
+        self, sources: Mapping[str, Sequence[Any]], draws: int | None = None, *, samples_per_epoch: int | None = None
+    ) -> None:
+        self.draws = draws if samples_per_epoch is None else samples_per_epoch
+        if not sources or (self.draws is not None and self.draws < 1):
+            raise UsageError("a mixture needs at least one source, and at least one sample in an epoch.")
         own: dict[str, Source] = {}
         schemas = []
         for name, given in sources.items():
@@ -56,10 +60,12 @@ class Mixture:
         on_cameras = [f for f in self.schema.values() if f.is_numeric and (f.is_picture or f.camera)]
         uneven = tuple(field for field in on_cameras if not all(field.key in schema for schema in schemas))
         self.sources = {}
+        names = {key: own for schema in reversed(schemas) for key, own in names_in(schema).items()}
         for (name, source), schema in zip(own.items(), schemas, strict=True):
             blanks = _Blanks(fields={field.key: field.replace(native={}).to_dict() for field in uneven})
             steps = [Listed(blanks, "prepare", "absent cameras", "")] if uneven else []
-            self.sources[name] = source._replace(blanks=steps, stand_ins=dict(blanks.stand_ins(schema)))
+            steps = [*reordering(schema, names, "the first source"), *steps]
+            self.sources[name] = source._replace(alignment=steps, stand_ins=dict(blanks.stand_ins(schema)))
         self.schema = self.schema.with_fields(Field(mask_key(field.key), dtype="bool") for field in uneven)
 
     @property
@@ -85,7 +91,9 @@ def _source(given: Any) -> Source:
     defaults: tuple[Any, ...] = (None, 1, None)
     dataset, weight, prepare = (*parts, *defaults[len(parts) :])[:3]
     if not isinstance(dataset, Dataset) or len(parts) > 3:
-        raise UsageError("a source is (dataset, weight, prepare), with a dataset from `refold.open`.")
+        raise UsageError(
+            "a source is (dataset, weight, prepare), with a dataset from `refold.open` or `from_episodes`."
+        )
     if not isinstance(weight, int | float | np.number) or not 0 < weight < math.inf:
         raise UsageError(f"its weight is {weight!r}. Give a number above 0.")
     if isinstance(prepare, Mapping):
@@ -99,12 +107,12 @@ def _source(given: Any) -> Source:
             raise UsageError(
                 f"`{step.step_name}` must be fitted, so put it in the recipe. There, each source gets its own."
             )
-    listed = list_steps({"prepare": steps})
+    listed = list_steps({}, steps, ())
     return Source(dataset, float(weight), [step._replace(label=f"its own {step.label}") for step in listed])
 
 
 def _plan(source: Source) -> Plan:
-    return make_plan([*source.steps, *source.blanks], source.dataset.schema, partial(stored_state, None))
+    return make_plan([*source.steps, *source.alignment], source.dataset.schema, partial(stored_state, None))
 
 
 class _Blanks(Transform):

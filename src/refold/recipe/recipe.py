@@ -18,26 +18,23 @@ from refold.engines import open_engine
 from refold.engines.base import Engine
 from refold.errors import UsageError, listing, located, suggest
 from refold.recipe.apply import Server
+from refold.recipe.dimension_order import check_fitted_names
 from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in, stored_state
 from refold.recipe.invert import invert_outputs
 from refold.recipe.mixture import Mixture
+from refold.recipe.overlap import warn_of_missed
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
 from refold.recipe.sources import Route, sources_of
-from refold.recipe.steps import Fit, Listed, list_steps, parse_steps
+from refold.recipe.steps import DEFAULT_TARGETS, RECIPE_VERSION, Fit, Listed, list_steps, parse_recipe
 from refold.recipe.stream import Stream
 from refold.recipe.trace import Trace
 from refold.storage import PathLike, as_location
-from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
-from refold.transforms.keys.declare import Declare, FieldSpec
-from refold.transforms.options import parse_options
+from refold.transforms.base import FittedTransform, Transform
+from refold.transforms.keys.declare import FieldSpec
 from refold.transforms.vector.statistics_files import Entry, laid_out
 from refold.utils.fingerprint import fingerprint
-
-RECIPE_VERSION = 1
-DEFAULT_TARGETS = ("action", "action/*")
-_SECTIONS = ("version", "fields", "targets", "prepare", "transforms", "fitted", "assets")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,35 +69,7 @@ class Recipe:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any] | Sequence[Any]) -> Recipe:
         """Take what a recipe file holds. A bare list is the steps of `transforms`."""
-        if isinstance(data, list | tuple):
-            data = {"transforms": data}
-        if not isinstance(data, Mapping):
-            raise UsageError("a recipe is a mapping with the sections `fields`, `prepare` and `transforms`.")
-        given = {name: value for name, value in data.items() if value is not None}
-        if given.get("version", RECIPE_VERSION) != RECIPE_VERSION:
-            raise UsageError(f"the recipe has version {given['version']!r}, which needs a newer refold. Upgrade it.")
-        for name in data:
-            if name not in _SECTIONS:
-                hint = "Steps go in a list under `transforms:`." if name in TRANSFORMS else suggest(name, _SECTIONS)
-                raise UsageError(f"a recipe has no section {name!r}. {hint}")
-        targets = given.get("targets", DEFAULT_TARGETS)
-        targets = [targets] if isinstance(targets, str) else targets
-        if not isinstance(targets, list | tuple) or not all(isinstance(target, str) for target in targets):
-            raise UsageError("'targets' must be a list of keys.")
-        if not isinstance(given.get("fitted", {}), Mapping):
-            raise UsageError("the section 'fitted' is damaged. Remove it and fit again.")
-        assets = given.get("assets", {})
-        if not isinstance(assets, Mapping):
-            raise UsageError("the section 'assets' is damaged. Restore the file, or remove the section.")
-        with located(step="fields"):
-            fields = parse_options(Declare, {"fields": given["fields"]}).fields if "fields" in given else {}
-        return cls(
-            fields,
-            tuple(step.with_assets(assets) for step in parse_steps("prepare", given.get("prepare", ()))),
-            tuple(step.with_assets(assets) for step in parse_steps("transforms", given.get("transforms", ()))),
-            tuple(targets),
-            {source: Fit.from_dict(copy.deepcopy(data)) for source, data in given.get("fitted", {}).items()},
-        )
+        return cls(*parse_recipe(data))
 
     def to_dict(self, *, as_record: bool = False) -> dict[str, Any]:
         """Plain JSON data that `from_dict` takes. With `as_record`, a step that cannot be saved is only named."""
@@ -140,8 +109,7 @@ class Recipe:
 
     @cached_property
     def steps(self) -> Sequence[Listed]:
-        declared = [Declare(fields=dict(self.fields))] if self.fields else []
-        return list_steps({"fields": declared, "prepare": self.prepare, "transforms": self.transforms})
+        return list_steps(self.fields, self.prepare, self.transforms)
 
     @property
     def needs_fitting(self) -> bool:
@@ -155,7 +123,11 @@ class Recipe:
         return plan
 
     def plan_quietly(self, schema: Schema, source: str | None = None) -> Plan:
-        return make_plan(self.steps, schema, partial(stored_state, self._fit_for(source)))
+        fit = self._fit_for(source)
+        plan = make_plan(self.steps, schema, partial(stored_state, fit))
+        if fit:
+            check_fitted_names(plan, len(self.steps) - len(self.transforms), fit.schema)
+        return plan
 
     def fit(
         self,
@@ -169,7 +141,7 @@ class Recipe:
     ) -> Recipe:
         """A copy that has learnt its state from `dataset`, using the `train` split where there is one.
 
-        Each source of a mixture gets its own. Steps that a rewrite has baked into the data keep that one's state.
+        Each source of a mixture gets its own. Steps that a rewrite has already applied keep that one's state.
         With `engine="ray"` a cluster reads the data, as for `rewrite`, and the state is the same.
         """
         fits = {}
@@ -191,11 +163,11 @@ class Recipe:
         return self if has_state else dataclasses.replace(self, fits=fits), plans
 
     def _routes(self, data: Dataset | Mixture) -> dict[str, Route]:
-        def parse(stored: Mapping[str, Any]) -> tuple[Sequence[Listed], Fit | None]:
-            recipe = Recipe.from_dict(stored)
-            return recipe.steps, next(iter(recipe.fits.values()), None)
-
-        return {name: Route.of(source, self.steps, parse) for name, source in sources_of(data).items()}
+        routes = {}
+        for name, source in sources_of(data).items():
+            with located(source=name if isinstance(data, Mixture) else None):
+                routes[name] = Route(source, self.steps)
+        return routes
 
     def statistics(self, source: str | None = None) -> dict[str, Entry]:
         """What `normalize` uses, by key: `count`, and arrays such as `mean`, `std`, `q01` and `mask`."""
@@ -263,6 +235,8 @@ class Recipe:
     def _server(self) -> Callable[[str | None], Server]:
         @functools.cache
         def server(source: str | None) -> Server:
-            return Server(self.steps, self.fields, self.targets, self._fit_for(source), self.fingerprint, source)
+            fit = self._fit_for(source)
+            warn_of_missed(fit.missed if fit else ())
+            return Server(self.steps, self.fields, self.targets, fit, self.fingerprint, source)
 
         return server

@@ -26,7 +26,7 @@ class RoundTrip(NamedTuple):
     """The worst for each dimension, in the field's own units."""
 
 
-def round_trips(plan: Plan, passes: Scanner) -> list[RoundTrip]:
+def round_trips(plan: Plan, scanner: Scanner) -> list[RoundTrip]:
     """For each field of numbers that `transforms` change, and that comes back."""
     start = next((i for i, step in enumerate(plan.steps) if step.section == "transforms"), len(plan.steps))
     steps = plan.steps[start:]
@@ -39,7 +39,7 @@ def round_trips(plan: Plan, passes: Scanner) -> list[RoundTrip]:
     stretches = [(a + 1, b) for a, b in pairwise([-1, *cuts, len(steps)]) if a + 1 < b]
 
     worst: dict[str, dict[int, Array]] = {}
-    for stretch, key, errors in passes.run(partial(_measure, plan, start, stretches, fields), plan.takes_rows):
+    for stretch, key, errors in scanner.run(partial(_measure, plan, start, stretches, fields), plan.takes_rows):
         known = worst.setdefault(key, {})
         known[stretch] = np.fmax(known.get(stretch, 0), errors)
     return [RoundTrip(field, np.sum([*worst[field.key].values()], 0)) for field in fields if field.key in worst]

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from refold.data.dataset import Dataset
 from refold.data.schema import Schema
 from refold.errors import UsageError, warn
-from refold.recipe.applied import Baked, Parse, as_written, check_states, find_baked
+from refold.recipe.dimension_order import Reorder, check_fitted_names, names_in, reordering
 from refold.recipe.fit import fit_steps, robot_input, stored_state
+from refold.recipe.history import History
 from refold.recipe.mixture import Mixture, Source
+from refold.recipe.overlap import Overlap, warn_of_missed
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
-from refold.recipe.steps import Fit, Listed, basis_of
-from refold.transforms.base import Transform
+from refold.recipe.steps import Fit, Listed, States, basis_of
+from refold.transforms.base import DatasetStep, FittedTransform, Transform
 from refold.transforms.ops import Part
 from refold.utils.fingerprint import fingerprint
 
@@ -28,56 +30,69 @@ def sources_of(data: Dataset | Mixture) -> Mapping[str, Source]:
     return {data.reader.name: Source(data, 1)}
 
 
-class Route(NamedTuple):
-    """All steps from one source to the model, and how many of them its data has been through."""
+class Route:
+    """The steps from one source to the model, split into those that its data has been through and the rest."""
 
-    source: Source
-    steps: Sequence[Listed]
-    baked: Baked
-
-    @classmethod
-    def of(cls, source: Source, steps: Sequence[Listed], parse: Parse) -> Route:
+    def __init__(self, source: Source, steps: Sequence[Listed]) -> None:
+        self.source, self._recipe_steps = source, steps
+        self._identity = fingerprint([step.transform.identity() for step in source.steps]) if source.steps else None
         whole = [*source.steps, *steps]
-        return cls(source, whole, find_baked(whole, len(source.steps), source.dataset, parse))
+        self._overlap = overlap = Overlap.find(History.of(source.dataset), whole, len(source.steps))
+        self._done, later = whole[: overlap.count], max(overlap.count, len(source.steps))
+        self._left = [*whole[overlap.count : later], *source.alignment, *whole[later:]]
+        if overlap.done:
+            way_back = overlap.history.way_back(overlap.stage, overlap.done.schema, source.dataset.schema)
+            self._left.insert(0, Listed(_Given(op=way_back), "prepare", "the rewrite", ""))
+        self._served = [step for step in self._done if step.section == "transforms"]
+        if self._served and any(isinstance(step.transform, Reorder) for step in source.alignment):
+            raise UsageError(
+                "it was rewritten in another order of dimensions than the first source has. Use the original."
+            )
 
-    @property
-    def prepared(self) -> str | None:
-        own = [step.transform.identity() for step in self.source.steps]
-        return fingerprint(own) if own else None
-
-    def fit(self, passes: Scanner | None) -> Fit:
-        """Without `passes` nothing is learnt, so all state must come from the rewrite."""
-        done, baked = self.steps[: self.baked.steps], self.baked
-        if passes is None:
-            fit = Fit(Schema(), baked.states)
-            fit = fit._replace(schema=robot_input(self.plan(fit._replace(prepared=self.prepared))))
+    def fit(self, scanner: Scanner | None) -> Fit:
+        """Without `scanner` nothing is learnt, so all state must come from the rewrite."""
+        known = self._overlap.states
+        if scanner is None:
+            states, plan = known, self._plan(self._left, known)
         else:
-            fit = fit_steps(self._left(baked.states), passes)
-        states = {**{step.chain: baked.states[step.chain] for step in done if step.chain in baked.states}, **fit.states}
-        schema = fit.schema
-        if baked.input is not None and any(step.section == "transforms" for step in done):
-            repairs = [*(step for step in done if step.section != "transforms"), *self.source.blanks]
-            schema = make_plan(repairs, baked.input, partial(stored_state, Fit(schema, states))).schema.portable()
+            learnt, plan = fit_steps(self._left, scanner)
+            states = {**{step.chain: known[step.chain] for step in self._done if step.chain in known}, **learnt}
+        missed = self._overlap.check_rest(plan) if self._recipe_steps else []
+        warn_of_missed(missed if scanner else ())
+        schema = robot_input(plan)
+        if self._overlap.done and self._served:
+            repairs = [*(step for step in self._done if step.section != "transforms"), *self.source.alignment]
+            schema = self._plan(repairs, states, self._overlap.done.input).schema.portable()
         stand_ins = {key: value for key, value in self.source.stand_ins.items() if key in schema}
-        basis = basis_of(self.steps[len(self.source.steps) :])
-        return fit._replace(basis=basis, schema=schema, states=states, prepared=self.prepared, stand_ins=stand_ins)
+        episodes = scanner.episodes or None if scanner else None
+        return Fit(schema, states, episodes, self._identity, stand_ins, basis_of(self._recipe_steps), missed)
 
     def plan(self, fit: Fit) -> Plan:
-        if fit.states and fit.prepared != self.prepared:
+        """Of the steps that are left to do."""
+        if fit.states and fit.prepared != self._identity:
             raise UsageError("the recipe was fitted with other `prepare` steps for this source. Fit it again.")
-        check_states(self.steps, self.baked, fit)
-        left = self._left(fit.states)
-        for step in (step for step in left if step.transform.step_name == "split"):
+        self._overlap.check_states(fit)
+        left = self._left
+        for step in (step for step in left if isinstance(step.transform, DatasetStep)):
             warn(f"{step.label}: only `refold run` sets episodes aside. Here, all of the dataset's are used.")
-        return make_plan(left, self.source.dataset.schema, partial(stored_state, fit))
+        start = next((i for i, step in enumerate(left) if step.section == "transforms"), len(left))
+        fitted = self._plan(self._served, fit.states, fit.schema).schema
+        if not any(isinstance(step.transform, FittedTransform) for step in left[:start]):
+            added = reordering(self._plan(left[:start], fit.states).schema, names_in(fitted), "the fit")
+            left, start = [*left[:start], *added, *left[start:]], start + len(added)
+        plan = self._plan(left, fit.states)
+        check_fitted_names(plan, start, fitted)
+        rates = fitted.fps, (plan.steps[start].before if left[start:] else plan.schema).fps
+        if None not in rates and rates[0] != rates[1] and any(step.scope == "window" for step in plan.steps):
+            warn(
+                "the recipe's windows were fitted at {:g} fps, and this dataset has {:g}. Fit it again.".format(*rates)
+            )
+        warn_of_missed((self._recipe_steps and self._overlap.check_rest(plan)) or fit.missed)
+        return plan
 
-    def _left(self, states: Mapping[str, Mapping[str, Any]]) -> Sequence[Listed]:
-        done, later = self.steps[: self.baked.steps], max(self.baked.steps, len(self.source.steps))
-        left = [*self.steps[len(done) : later], *self.source.blanks, *self.steps[later:]]
-        if not done or self.baked.input is None:
-            return left
-        written = make_plan(done, self.baked.input, partial(stored_state, Fit(Schema(), states))).schema
-        return [Listed(_Given(op=as_written(written, self.source.dataset)), "prepare", "the rewrite", ""), *left]
+    def _plan(self, steps: Sequence[Listed], states: States, schema: Schema | None = None) -> Plan:
+        schema = self.source.dataset.schema if schema is None else schema
+        return make_plan(steps, schema, partial(stored_state, Fit(Schema(), states)))
 
 
 class _Given(Transform):

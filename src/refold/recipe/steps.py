@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold.data.schema import Schema
-from refold.errors import UsageError, located
+from refold.errors import UsageError, located, suggest
 from refold.transforms.base import TRANSFORMS, Transform
+from refold.transforms.keys.declare import Declare, FieldSpec
 from refold.transforms.options import parse_options
 from refold.utils.fingerprint import fingerprint
+
+RECIPE_VERSION = 1
+DEFAULT_TARGETS = ("action", "action/*")
+_SECTIONS = ("version", "fields", "targets", "prepare", "transforms", "fitted", "assets")
+
+States = Mapping[str, Mapping[str, Any]]
+"""By chain: a fitted step's `name` and its `state`."""
 
 
 class Listed(NamedTuple):
@@ -28,8 +37,7 @@ class Fit(NamedTuple):
 
     schema: Schema
     """The input of `transforms`, which is what a robot must provide."""
-    states: Mapping[str, Mapping[str, Any]]
-    """By chain: the step's `name` and its `state`."""
+    states: States
     episodes: int | None = None
     """How many episodes the last fitted step saw."""
     prepared: str | None = None
@@ -38,9 +46,16 @@ class Fit(NamedTuple):
     """In a mixture: the value of each key that a robot of this source lacks, such as an absent camera."""
     basis: str | None = None
     """The chain of the last step of `fields` and `prepare`, which decided the schema."""
+    missed: Sequence[str] = ()
+    """Steps that the data had been through and the recipe lacks, so that a robot's observations do not get them."""
 
     def to_dict(self) -> dict[str, Any]:
-        optional = {"episodes": self.episodes, "prepared": self.prepared, "stand_ins": dict(self.stand_ins)}
+        optional = {
+            "episodes": self.episodes,
+            "prepared": self.prepared,
+            "stand_ins": dict(self.stand_ins),
+            "missed": list(self.missed),
+        }
         return {
             **{name: value for name, value in optional.items() if value},
             **({} if self.basis is None else {"basis": self.basis}),
@@ -59,9 +74,52 @@ class Fit(NamedTuple):
                 data.get("prepared"),
                 dict(data.get("stand_ins", {})),
                 data.get("basis"),
+                list(data.get("missed", ())),
             )
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UsageError(f"the section 'fitted' is damaged ({error!r}). Remove it and fit again.") from None
+
+
+class Sections(NamedTuple):
+    """The parts of a recipe, in the order that `Recipe` takes them."""
+
+    fields: Mapping[str, FieldSpec]
+    prepare: tuple[Transform, ...]
+    transforms: tuple[Transform, ...]
+    targets: tuple[str, ...]
+    fits: Mapping[str, Fit]
+
+
+def parse_recipe(data: Any) -> Sections:
+    if isinstance(data, list | tuple):
+        data = {"transforms": data}
+    if not isinstance(data, Mapping):
+        raise UsageError("a recipe is a mapping with the sections `fields`, `prepare` and `transforms`.")
+    given = {name: value for name, value in data.items() if value is not None}
+    if given.get("version", RECIPE_VERSION) != RECIPE_VERSION:
+        raise UsageError(f"the recipe has version {given['version']!r}, which needs a newer refold. Upgrade it.")
+    for name in data:
+        if name not in _SECTIONS:
+            hint = "Steps go in a list under `transforms:`." if name in TRANSFORMS else suggest(name, _SECTIONS)
+            raise UsageError(f"a recipe has no section {name!r}. {hint}")
+    targets = given.get("targets", DEFAULT_TARGETS)
+    targets = [targets] if isinstance(targets, str) else targets
+    if not isinstance(targets, list | tuple) or not all(isinstance(target, str) for target in targets):
+        raise UsageError("'targets' must be a list of keys.")
+    if not isinstance(given.get("fitted", {}), Mapping):
+        raise UsageError("the section 'fitted' is damaged. Remove it and fit again.")
+    assets = given.get("assets", {})
+    if not isinstance(assets, Mapping):
+        raise UsageError("the section 'assets' is damaged. Restore the file, or remove the section.")
+    with located(step="fields"):
+        fields = parse_options(Declare, {"fields": given["fields"]}).fields if "fields" in given else {}
+    return Sections(
+        fields,
+        tuple(step.with_assets(assets) for step in parse_steps("prepare", given.get("prepare", ()))),
+        tuple(step.with_assets(assets) for step in parse_steps("transforms", given.get("transforms", ()))),
+        tuple(targets),
+        {source: Fit.from_dict(copy.deepcopy(data)) for source, data in given.get("fitted", {}).items()},
+    )
 
 
 def basis_of(steps: Sequence[Listed]) -> str:
@@ -99,11 +157,14 @@ def _parse_step(section: str, number: int, step: Any) -> Transform:
         return parse_options(cls, {} if options is None else options)
 
 
-def list_steps(sections: Mapping[str, Sequence[Transform]]) -> list[Listed]:
+def list_steps(
+    fields: Mapping[str, FieldSpec], prepare: Sequence[Transform], transforms: Sequence[Transform]
+) -> list[Listed]:
     listed = []
     chain = ""
-    for section, transforms in sections.items():
-        for number, transform in enumerate(transforms, 1):
+    declared = [Declare(fields=dict(fields))] if fields else []
+    for section, own in (("fields", declared), ("prepare", prepare), ("transforms", transforms)):
+        for number, transform in enumerate(own, 1):
             label = "fields" if section == "fields" else _label(section, number, transform.step_name)
             with located(step=label):  # Its identity may be the content of a file, which can be missing.
                 chain = fingerprint([chain, transform.identity()])

@@ -120,6 +120,8 @@ class Destination:
     def _objection_to(self, record: Provenance) -> str | None:
         if record.job != self._job_id or not self._job.dataset.reader.is_stored:
             return "holds the output of another job"
+        if record.metadata not in (None, self._job.metadata):
+            return "holds an output that is older than its source's metadata"
         if record.summary["skipped"] and not self._job.skip_bad:
             return "holds an output that was made with --skip-bad, and lacks some episodes"
         written = (self._folder / PROVENANCE_FILE).info()
@@ -189,6 +191,7 @@ class Destination:
         size += sum(size for name, size in ours.items() if name in wanted)
         record = Provenance(
             job=self._job_id,
+            metadata=self._job.metadata,
             history=history,
             output=writer.recorded_schema().to_dict(),
             summary={**summary, "bytes_after": size},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import secrets
 from collections.abc import Mapping, Sequence
@@ -11,15 +12,19 @@ from typing import Any
 
 from refold._version import __version__
 from refold.data.dataset import Dataset
+from refold.data.history import Rewrite
 from refold.data.schema import Schema
 from refold.engines.tasks import Task, plan_tasks
 from refold.errors import UsageError, suggest, warn
 from refold.formats.base import FORMATS, Format, Output, Writer
 from refold.formats.provenance import CLAIM_FILE, TRACE_FILE
 from refold.recipe.plan import Plan
-from refold.storage import Location
+from refold.storage import FileInfo, Location
 from refold.transforms.ops import Move
 from refold.utils.fingerprint import fingerprint
+from refold.utils.limits import METADATA_BYTES
+
+_METADATA_SUFFIXES = (".json", ".jsonl", ".parquet", ".txt")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +36,10 @@ class Job:
     plan: Plan
     """The steps that are applied."""
     format: str
-    record: Mapping[str, Any]
+    record: Rewrite
     """This rewrite's entry in the history, less what describes the source."""
     own_code: str = ""
-    """A fingerprint of the source code of the user's own transforms, which the recipe names but does not hold."""
+    """A fingerprint of the source code of the user's own steps and formats, which are named but not held."""
     options: Mapping[str, Any] = field(default_factory=dict)
     skip_bad: bool = False
     left_for_loader: tuple[str, ...] = ()
@@ -131,18 +136,38 @@ class Job:
     def identity(self) -> str:
         """What is asked for, whatever the content of the source's data files."""
         asked = [
-            self.record,
+            self.record.to_dict(),
             self.format,
             dict(self.options),
             self.dataset.spans,
             self.dataset.schema.to_dict(usual_roles=False),
         ]
-        return fingerprint(asked)
+        read = [reader.options for reader in self.dataset.reader.sources]
+        return fingerprint([*asked, repr([sorted(own.items()) for own in read])] if any(read) else asked)
+
+    @cached_property
+    def metadata(self) -> str:
+        """A fingerprint of what the source says about its episodes, such as their tasks. Any task may depend on it."""
+        reader = self.dataset.reader
+        names = [name for name in self._other_files if name.lower().endswith(_METADATA_SUFFIXES)]
+        names = [name for name in names if reader.files[name].size <= METADATA_BYTES]
+        hashes = reader.folder.each(lambda name: hashlib.sha256(reader.locate(name).read()).hexdigest(), names)
+        return fingerprint([list(hashes), self.dataset.history])
+
+    @cached_property
+    def _other_files(self) -> dict[str, FileInfo]:
+        reader = self.dataset.reader
+        sharded = {name for shards in reader.shards.values() for shard in shards for name in shard.files}
+        return {name: info for name, info in sorted(reader.files.items()) if name not in sharded}
+
+    @cached_property
+    def _shared_inputs(self) -> str:
+        return fingerprint([self.identity, self.metadata, self._other_files, self.own_code, __version__])
 
     def stamp(self, task: Task) -> str:
         """Everything that a task's bytes depend on. Its marker counts only while this is the same."""
         inputs = [self.dataset.reader.files.get(name) for name in task.files]
-        return fingerprint([self.identity, self.own_code, __version__, task, len(self.tasks), inputs])
+        return fingerprint([self._shared_inputs, task, len(self.tasks), inputs])
 
 
 def _received(format: type[Format], *given: Any) -> Job:

@@ -5,20 +5,23 @@ from __future__ import annotations
 import copy
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 from refold.data.dataset import Dataset
+from refold.data.history import Rewrite
 from refold.engines.base import Engine
-from refold.errors import UsageError, located, warn
+from refold.errors import UsageError, located
+from refold.formats.base import FORMATS
 from refold.formats.combining import move_episodes
+from refold.recipe.history import History
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.rewriting.destination import claim_and_record
 from refold.rewriting.job import Job
 from refold.storage import Location
-from refold.transforms.time.split import Split
+from refold.transforms.base import DatasetStep
 from refold.utils.fingerprint import fingerprint
 
 
@@ -40,9 +43,9 @@ def plan_job(
     claim_and_record(folder)
     source = dataset = _at_rate(dataset, fps)
     for listed in recipe.steps:
-        if isinstance(listed.transform, Split):
+        if isinstance(listed.transform, DatasetStep):
             with located(step=listed.label):
-                dataset = move_episodes(dataset, *listed.transform.choose(dataset))
+                dataset = move_episodes(dataset, *listed.transform.assign(dataset))
     recipe, whole = fitted_plan(recipe, dataset, skip_bad, engine)
     plan = whole.storable_prefix()
     if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):
@@ -51,16 +54,20 @@ def plan_job(
             f"Leave it out, or lower the rate with -t 'subsample: {{fps: {fps:g}}}'."
         )
     plan.check(source)
+    if plan.steps:
+        History.of(source).warn_of_repeats(plan)
     return Job(
         dataset,
         folder,
         plan,
         format=to or dataset.reader.written_as,
-        record={"recipe": recipe.to_dict(as_record=True), "applied": len(plan.steps)},
-        own_code=_fingerprint_own_code(recipe),
+        record=Rewrite(recipe.to_dict(as_record=True), applied=len(plan.steps)),
+        own_code=_fingerprint_own_code(recipe, [to, *(reader.format for reader in source.reader.sources)]),
         options=options or {},
         skip_bad=skip_bad,
-        left_for_loader=tuple(step.label for step in whole.steps[len(plan.steps) :]),
+        left_for_loader=tuple(
+            step.label for step in whole.listed[len(plan.steps) :] if not isinstance(step.transform, DatasetStep)
+        ),
     )
 
 
@@ -73,14 +80,6 @@ def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
 def fitted_plan(
     recipe: Recipe, dataset: Dataset, skip_bad: bool = False, engine: str | Engine = "local"
 ) -> tuple[Recipe, Plan]:
-    for entry in dataset.history:
-        stored = [step for section in ("prepare", "transforms") for step in entry["recipe"].get(section, ())]
-        applied = (
-            stored[: entry["applied"] - ("fields" in entry["recipe"])] if "undid" not in dataset.history[-1] else []
-        )
-        for step in recipe.steps:
-            if step.transform.changes_units and step.transform.to_record() in applied:
-                warn(f"{step.label}: the source has been through this step already, and gets it a second time.")
     if recipe.needs_fitting:
         # A rewrite applies every step that it is given, so each is fitted to the data as it is now.
         as_it_is = copy.copy(dataset)
@@ -102,8 +101,9 @@ def refuse_overlap(dataset: Dataset, dest: Location) -> None:
             )
 
 
-def _fingerprint_own_code(recipe: Recipe) -> str:
+def _fingerprint_own_code(recipe: Recipe, formats: Sequence[str | None]) -> str:
     used = [code for step in recipe.steps for code in step.transform.code()]
+    used += [FORMATS[name] for name in formats if name and name in FORMATS]
     own = [code for code in used if not str(getattr(code, "__module__", "")).startswith("refold.")]
     return fingerprint([_source_code(each) for each in own]) if own else ""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +14,13 @@ from refold.engines.threads import Threads
 from refold.errors import DataError, UsageError, warn
 from refold.formats import opening
 from refold.formats.base import Written
-from refold.formats.combining import merge
 from refold.formats.provenance import Provenance
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
 from refold.rewriting.destination import Destination
 from refold.rewriting.job import Job
 from refold.rewriting.ledger import Ledger
+from refold.rewriting.merging import merge
 from refold.rewriting.planning import plan_job
 from refold.rewriting.spool import Spool
 from refold.rewriting.summary import Summary, describe_changes
@@ -159,8 +160,10 @@ def _finish(job: Job, destination: Destination, outcomes: Spool[Outcome], thread
         "bytes_before": sum(task.size for task in job.tasks),
     }
     renamed = {key: field.key for key, field in job.writer.stored.items() if key != field.key}
-    entry = {**job.record, "source": source, **({"renamed": renamed} if renamed else {})}
-    history = [*map(dict, job.dataset.history), entry]
+    history = [
+        *map(dict, job.dataset.history),
+        dataclasses.replace(job.record, source=source, renamed=renamed).to_dict(),
+    ]
     written = outcomes.view(lambda outcome: outcome.written)
     Threads(threads).run(job, _gather, [written], lambda *_: None)
     finished = job.writer.finish(written)

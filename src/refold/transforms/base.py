@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from pydantic import PrivateAttr
 
+from refold.data.dataset import Dataset
 from refold.data.field import Field, Kind
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames
@@ -19,7 +20,8 @@ from refold.transforms.options import Keys, Options, option
 from refold.utils.registry import Registry
 
 TRANSFORMS: Registry[type[Transform]] = Registry(
-    "transform", [f"refold.transforms.{family}" for family in ("keys", "image", "vector", "time", "text", "table")]
+    "transform",
+    [f"refold.transforms.{family}" for family in ("keys", "image", "vector", "time", "text", "table", "dataset")],
 )
 
 
@@ -36,6 +38,11 @@ class Transform(Options):
 
     @abstractmethod
     def bind(self, schema: Schema) -> Iterable[Part]: ...
+
+    @property
+    def is_idempotent(self) -> bool:
+        """Running it on its own output changes nothing. Any other step is refused on data that has been through it."""
+        return False
 
     def to_dict(self) -> dict[str, Any]:
         """This step as a recipe file holds it."""
@@ -60,6 +67,17 @@ class Transform(Options):
     def identity(self) -> Any:
         """JSON that is equal for steps that do the same. Override it if a step cannot always be saved."""
         return self.to_dict()
+
+
+class DatasetStep(Transform):
+    """A step that decides which split each episode belongs to. A rewrite does that before it fits or runs any other."""
+
+    @abstractmethod
+    def assign(self, dataset: Dataset) -> tuple[str, Mapping[str, Sequence[int]]]:
+        """A split, and for each new split the positions of the episodes that move there from it."""
+
+    def bind(self, schema: Schema) -> Iterable[Part]:
+        return ()
 
 
 Prepare = Callable[[Mapping[str, Array], Frames], Mapping[str, Array]]

@@ -38,6 +38,10 @@ def _each_string(function: Callable[[str], str], cell: Any) -> Any:
 class _TextTransform(Transform):
     keys: Keys = option(about="Names or globs.")
 
+    @property
+    def is_idempotent(self) -> bool:
+        return isinstance(self, Lowercase | Strip | RemovePunctuation)
+
     @abstractmethod
     def change(self, text: str) -> str: ...
 

@@ -49,6 +49,10 @@ class SetTask(Transform):
             raise ValueError("give `text` or `replace`")
         return self
 
+    @property
+    def is_idempotent(self) -> bool:
+        return not self.replace or (self.text is None and not self.replace.keys() & self.replace.values())
+
     def bind(self, schema: Schema) -> Iterable[Part]:
         field = pick(schema, [self.key], ["text"])[0] if self.key else next(iter(schema.with_role("instruction")), None)
         if field is None:

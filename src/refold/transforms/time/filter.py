@@ -61,6 +61,10 @@ class Filter(Transform):
             raise ValueError("give a condition: `where`, `length` or `episodes`")
         return self
 
+    @property
+    def is_idempotent(self) -> bool:
+        return self.episodes is None
+
     def bind(self, schema: Schema) -> Iterable[Part]:
         conditions: list[Callable[[Episode], bool]] = []
         rows = None

@@ -46,6 +46,10 @@ class Binarize(OnDimensions):
             raise ValueError("`between` takes two rising numbers")
         return self
 
+    @property
+    def is_idempotent(self) -> bool:
+        return not self.flip and 0 <= self.threshold < 1
+
     def bind(self, schema: Schema) -> Iterable[Part]:
         for field in self.fields(schema):
             if self.method == "settled":

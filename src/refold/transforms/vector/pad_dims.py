@@ -39,6 +39,10 @@ class PadDims(Transform):
     value: FiniteFloat = option(0.0, "What the new dimensions hold.")
     add_mask: bool = option(False, "Also write `KEY_dim_mask`, which is true for the real dimensions.")
 
+    @property
+    def is_idempotent(self) -> bool:
+        return True
+
     def bind(self, schema: Schema) -> Iterable[Part]:
         for field in pick_numbers(schema, self.keys, ("array", "tokens")):
             if (width_of(field) or 0) > self.width:

@@ -1,0 +1,77 @@
+"""Match the dimensions of vectors by name, between a fit and a dataset, and between the sources of a mixture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from refold.data.field import order_of
+from refold.data.schema import Schema
+from refold.errors import UsageError, listing, warn
+from refold.recipe.plan import Plan
+from refold.recipe.steps import Listed
+from refold.transforms.base import FittedTransform, Transform
+from refold.transforms.ops import Compute, Note, Part
+
+Names = Mapping[str, tuple[str, ...]]
+
+
+def names_in(schema: Schema) -> dict[str, tuple[str, ...]]:
+    return {key: field.dimension_names for key, field in schema.items() if field.dimension_names}
+
+
+def reordering(schema: Schema, wanted: Names, whose: str) -> list[Listed]:
+    """The step that gives the vectors of `schema` the order in `wanted`, if any has those names in another."""
+    names = {key: wanted[key] for key, own in names_in(schema).items() if order_of(own, wanted.get(key))}
+    return [Listed(Reorder(names=names, whose=whose), "prepare", "matching dimensions", "")] if names else []
+
+
+class Reorder(Transform):
+    step_name: ClassVar[str] = "matching dimensions"
+    names: Names
+    whose: str
+
+    def bind(self, schema: Schema) -> Iterable[Part]:
+        for key, names in self.names.items():
+            if key in schema and (order := order_of(schema[key].dimension_names, names)):
+                take = partial(np.take, indices=order, axis=-1)
+                yield Compute(schema[key].replace(names=names), [schema[key]], take, takes="arrays")
+                yield Note(
+                    f"{key!r} is put in the order of {self.whose}: {listing(names)}. "
+                    "`apply` takes that order too, and `invert` gives it."
+                )
+
+
+def check_fitted_names(plan: Plan, start: int, fitted: Schema) -> None:
+    """Refuse statistics that would meet other dimensions than their own. Step `start` met `fitted` in the fit."""
+    found = names_in(plan.steps[start].before if start < len(plan.steps) else plan.schema)
+    differing = {key: own for key, own in names_in(fitted).items() if found.get(key, own) != own}
+    for position, listed in enumerate(plan.listed) if differing else ():
+        if isinstance(listed.transform, FittedTransform):
+            lineage = Plan(plan.input, plan.steps[min(start, position) : position + 1]).lineage
+            reads = {key for each in lineage.values() if each.computed_by == listed.label for key in each.inputs}
+            for key in sorted(reads & differing.keys()):
+                told = f"it was fitted to {key!r} as {listing(differing[key])}, but here that is {listing(found[key])}."
+                if order_of(found[key], differing[key]):
+                    raise UsageError(f"{told} Fit the recipe to this dataset.", step=listed.label)
+                warn(f"{listed.label}: {told} They are matched by position.")
+
+
+def check_mixed_names(plans: Mapping[str, Plan], keys: Iterable[str]) -> None:
+    """Compare the sources' outputs by the names that each last had, since padding and some steps drop them."""
+    for key in keys:
+        named = {}
+        for source, plan in plans.items():
+            schemas = (plan.input, *(step.after for step in plan.steps))
+            if names := [own[key].dimension_names for own in schemas if key in own and own[key].dimension_names]:
+                named[source] = names[-1] or ()
+        if len(set(named.values())) > 1:
+            told = f"{key!r} is {'; '.join(f'{listing(names)} in {source!r}' for source, names in named.items())}."
+            if any(order_of(ours, theirs) for ours in named.values() for theirs in named.values()):
+                raise UsageError(
+                    f"{told} Give it one key in the sources' own steps, and fit the recipe to the mixture."
+                )
+            warn(f"{told} Batches hold them by position.")

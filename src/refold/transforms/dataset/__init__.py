@@ -1,0 +1,1 @@
+"""Steps that concern a dataset as a whole, and leave each episode as it is."""
