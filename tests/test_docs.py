@@ -1,19 +1,26 @@
 """The manual's examples run, each page in a fresh folder that holds the demo data."""
 
 import doctest
+import importlib
 import re
 import shutil
 
 import pytest
 
-import refold.recipe.recipe
-import refold.testing
+import refold
+from refold.recipe.files import parse_yaml
+from scripts import write_api
 from scripts.write_reference import PAGE, reference
 from tests.manual import ROOT, blocks_of, run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Those of scale.md need a bucket and a cluster, and run in conformance/scale.
 RUNNABLE = [p for p in PAGES if {"sh", "python"} & {block[0] for block in blocks_of(p)} and p.name != "scale.md"]
+WITH_EXAMPLES = [
+    ".".join(file.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+    for file in sorted((ROOT / "src").rglob("*.py"))
+    if ">>> " in file.read_text(encoding="utf-8")
+]
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +49,16 @@ def test_the_reference_is_current_and_each_of_its_examples_is_a_step():
     examples = re.findall(r"^`(\w+:.*)`$", reference(), re.MULTILINE)
     assert len(examples) == reference().count("\n## ")
     for example in examples:
-        refold.Recipe.from_dict([refold.recipe.files.parse_yaml(example)])
+        refold.Recipe.from_dict([parse_yaml(example)])
 
 
-@pytest.mark.parametrize("module", [refold.recipe.recipe, refold.testing])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
+def test_the_api_reference_is_current_and_every_public_name_has_a_docstring():
+    assert write_api.without_docstring() == []
+    assert write_api.PAGE.read_text(encoding="utf-8") == write_api.api(), "run `make docs`"
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_docstring_examples(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(module), extraglobs={"refold": refold})
     assert attempted and not failed

@@ -80,6 +80,7 @@ class ColumnCodes:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids that all columns take together."""
         return self._vocab_size
 
     @property
@@ -145,6 +146,7 @@ class ColumnCodes:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> ColumnCodes:
+        """The codes that `to_dict` described."""
         if isinstance(data, Mapping) and isinstance(data.get("version"), int) and data["version"] > CODES_VERSION:
             raise UsageError(f"the codes have version {data['version']}, which needs a newer refold. Upgrade it.")
         try:
@@ -168,10 +170,12 @@ class ColumnCodes:
         return cls.from_dict(states[0]["codes"])
 
     def save(self, path: PathLike) -> None:
+        """Write the codes as JSON."""
         as_location(path).write_json(self.to_dict())
 
     @classmethod
     def load(cls, path: PathLike) -> ColumnCodes:
+        """Read a file that `save` wrote."""
         if not as_location(path).exists():
             raise UsageError(f"there is nothing at {path}. Check the path.")
         with located(file=path):

@@ -44,9 +44,10 @@ class _Row(NamedTuple):
 
 
 class TabularTokenizer:
-    """Get one from `ColumnCodes.tokenizer`. Every marker ends a row, and none is ever added unasked.
+    """Turns rows of text into one stream of ids, and back. Get one from `ColumnCodes.tokenizer`.
 
-    After the columns' ids come `<|endoftext|>`, the newline, and each of `special_tokens`.
+    After the columns' ids come the markers: `<|endoftext|>`, the newline, and each of `special_tokens`. Every marker
+    ends a row, and none is ever added unasked.
     """
 
     def __init__(self, codes: CellCodes, delimiter: str, special_tokens: Sequence[str]) -> None:
@@ -71,6 +72,7 @@ class TabularTokenizer:
 
     @property
     def special_ids(self) -> dict[str, int]:
+        """The id of each marker, by its text."""
         return {marker: self.end_of_document + number for number, marker in enumerate(self._markers)}
 
     def encode(self, text: str) -> Array:
