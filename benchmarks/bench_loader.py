@@ -1,6 +1,6 @@
 """Samples per second at 224x224 on two cores, beside tf.data, lerobot, and two threads that only decode and resize.
 
-The LeRobot part needs REFOLD_SAMPLES. Each figure is the better of two warm passes.
+The LeRobot part needs REFOLD_SAMPLES. Each figure is the better of two warm epochs.
 """
 
 import os
@@ -21,7 +21,7 @@ from scripts.environments import lerobot_python, run_offline, tfds_python
 PEERS = Path(__file__).with_name("peers")
 BATCH_SIZE = 32
 CAMERAS = ["observation/image", "observation/wrist_image"]
-PASSES = """
+EPOCHS = """
 import sys, refold
 loader = refold.Loader(refold.open(sys.argv[1]), refold.Recipe.from_dict([{"resize": {"size": 224}}]), 32, workers=2)
 for _ in range(int(sys.argv[2])):
@@ -30,11 +30,11 @@ for _ in range(int(sys.argv[2])):
 """
 
 
-def best_rate(count_a_pass):
+def best_rate(count_an_epoch):
     rates = []
     for _ in range(2):
         began = time.perf_counter()
-        rates.append(count_a_pass() / (time.perf_counter() - began))
+        rates.append(count_an_epoch() / (time.perf_counter() - began))
     return max(rates)
 
 
@@ -76,9 +76,9 @@ def rlds():
         peer = float(run_offline(tfds_python("4.9.2"), PEERS / "tfdata_load.py", source, interpolation, BATCH_SIZE))
         floor = bare(source, CAMERAS, interpolation, shuffled=True)
         compare(f"JPEG, {interpolation}", ours(source, steps), "tf.data", peer, floor, target)
-    one, ten = (run_process(sys.executable, "-c", PASSES, source, passes) for passes in (1, 10))
+    one, ten = (run_process(sys.executable, "-c", EPOCHS, source, epochs) for epochs in (1, 10))
     report(
-        "peak memory, ten passes", ten.megabytes / one.megabytes, "times one", f"{ten.megabytes:.0f} MB", at_most=1.1
+        "peak memory, ten epochs", ten.megabytes / one.megabytes, "times one", f"{ten.megabytes:.0f} MB", at_most=1.1
     )
 
 

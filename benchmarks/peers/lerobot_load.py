@@ -12,7 +12,7 @@ resize = v2.Resize((224, 224), v2.InterpolationMode.BILINEAR, antialias=True)
 dataset = LeRobotDataset("local/x", root=source, video_backend="torchcodec", return_uint8=True, image_transforms=resize)
 
 rates = []
-# One worker for each core, and the trainer's default. The first pass of each also starts the workers.
+# One worker for each core, and the trainer's default. The first epoch of each also starts the workers.
 for workers in (2, 4):
     loader = torch.utils.data.DataLoader(dataset, batch_size, True, num_workers=workers, persistent_workers=True)
     next(iter(loader))
