@@ -27,7 +27,7 @@ GROUPS = {
     "Training": ("Loader Samples Mixture", "loader"),
     "Column codes": ("ColumnCodes TabularTokenizer", "tokens"),
     "Your own steps": ("register FieldTransform Transform FittedTransform Compute", "transforms media statistics"),
-    "Your own formats": ("Format Reader Writer", "formats storage engines"),
+    "Your own formats": ("Format Reader Writer Column Shard Location", "formats storage engines"),
     "Testing": ("", "testing"),
     "Errors and warnings": ("RefoldError DataError UsageError RefoldWarning", "errors"),
 }
