@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Regression cases that come with the sample data, and run where they lie.
+CASES := test_history.py test_meaning.py
 
 .PHONY: demo test lint format docs conformance bench
 
@@ -23,9 +25,12 @@ format: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m scripts.write_reference
+	$(BIN)/python -m scripts.write_api
 
 conformance: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/conformance --ignore tests/conformance/scale
+	LEROBOT_PYTHON="$$($(BIN)/python -c 'from scripts.environments import *; print(lerobot_python("0.7.1")[0])')" \
+		$(BIN)/python -B -m pytest -q -n 2 -p no:cacheprovider $(CASES:%="$$REFOLD_SAMPLES/cases/%")
 	$(BIN)/python -c 'from scripts.environments import seaweedfs; seaweedfs()'
 	scripts/offline $(BIN)/pytest -q tests/conformance/scale
 
