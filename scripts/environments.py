@@ -38,6 +38,8 @@ OLD_LEROBOT = (
     "fsspec==2025.3.0 numpy==2.2.6"
 )
 SEAWEEDFS = "seaweedfs>=4"
+OLDEST_PYTHON = "3.10"
+TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator"
 
 
 def find_python(version):
@@ -74,6 +76,22 @@ def tfds_python(release):
     with cached(f"tfds-{release}", TFDS[release]) as (folder, is_new):
         if is_new:
             make_venv(folder, version, *requirements.split())
+    return folder / "bin" / "python"
+
+
+def lowest_versions():
+    """The lowest version that pyproject.toml allows of each dependency, with the newest of what those need."""
+    resolve = [UV, "pip", "compile", "--quiet", "--no-header", "--no-annotate", "--resolution", "lowest-direct"]
+    project = [ROOT / "pyproject.toml", "--extra", "all", "--python", find_python(OLDEST_PYTHON)]
+    return subprocess.run([*resolve, *project], stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+
+
+def lowest_python():
+    """The oldest Python that refold supports, with `lowest_versions` and the test tools, but without refold."""
+    requirements = [*lowest_versions(), *TEST_TOOLS.split()]
+    with cached("lowest", (OLDEST_PYTHON, requirements)) as (folder, is_new):
+        if is_new:
+            make_venv(folder, OLDEST_PYTHON, *requirements)
     return folder / "bin" / "python"
 
 

@@ -40,7 +40,8 @@ class Tokenizer:
                 if max_length:
                     spec.enable_truncation(max_length, direction=definition.truncation_side)
                 spec.encode_special_tokens = not parse_special
-                self._backend, self._encode = spec, spec.encode_batch_fast
+                # The fast call, which leaves out offsets, came with tokenizers 0.20.
+                self._backend, self._encode = spec, getattr(spec, "encode_batch_fast", spec.encode_batch)
         except Exception as error:  # The library raises bare Exception.
             raise UsageError(
                 f"tokenizers {library.__version__} cannot load this tokenizer ({error}). "
@@ -68,12 +69,12 @@ class Tokenizer:
     def _encode_each(self, texts: Sequence[str], add_special: bool) -> list[list[int]]:
         texts = clip.clean(texts) if self._is_clip else texts
         try:
-            return [encoding.ids for encoding in self._encode(texts, add_special_tokens=add_special)]
-        except (TypeError, ValueError):
-            for text in texts:
-                if text.encode(errors="replace").decode() != text:
-                    raise DataError(f"{reprlib.repr(text)} is not valid UTF-8. Fix it with a `map` step.") from None
-            raise
+            # tokenizers 0.19 would take such a text, and put a replacement character in it.
+            "".join(texts).encode()
+        except UnicodeEncodeError:
+            text = next(text for text in texts if text.encode(errors="replace").decode() != text)
+            raise DataError(f"{reprlib.repr(text)} is not valid UTF-8. Fix it with a `map` step.") from None
+        return [encoding.ids for encoding in self._encode(texts, add_special_tokens=add_special)]
 
     def decode(self, ids: list[int]) -> str:
         """Without special tokens. CLIP's text ends at its first end marker."""
