@@ -241,3 +241,15 @@ def test_the_manuals_page(cli, s3, cluster, tmp_path, monkeypatch):
     assert cli("demo", tmp_path / "refold-demo").status == 0
     run_examples(ROOT / "docs/scale.md", tmp_path)
     assert len(refold.open("s3://my-bucket/lerobot")) == len(refold.open(tmp_path / "refold-demo/reach", "train"))
+
+
+def test_the_warnings_of_workers_are_printed_once(command, ray, sources, dest, tmp_path):
+    (tmp_path / "grumbling.py").write_text(
+        "import refold, warnings\nfrom refold.errors import warn\n"
+        "@refold.register('grumble')\nclass Grumble(refold.FieldTransform):\n"
+        "    def forward(self, value, field):\n"
+        "        warn('it creaks')\n        warnings.warn(refold.RefoldWarning('it groans'))\n        return value\n"
+    )
+    flags = ["--plugin", tmp_path / "grumbling.py", "-t", "grumble: [action]", *ray]
+    printed = command("run", f"{sources}/rlds", dest, *flags).finish()
+    assert printed.count("warning: it creaks\n") == printed.count("warning: it groans\n") == 1, printed
