@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from refold.errors import RefoldError as RefoldError
     from refold.errors import RefoldWarning as RefoldWarning
     from refold.errors import UsageError as UsageError
+    from refold.errors import warn as warn
     from refold.formats.base import Format as Format
     from refold.formats.base import Writer as Writer
     from refold.formats.memory import from_episodes as from_episodes
@@ -37,11 +38,16 @@ if TYPE_CHECKING:
     from refold.transforms.base import FieldTransform as FieldTransform
     from refold.transforms.base import FittedTransform as FittedTransform
     from refold.transforms.base import Transform as Transform
+    from refold.transforms.ops import AcrossFrames as AcrossFrames
     from refold.transforms.ops import Compute as Compute
     from refold.transforms.ops import Keep as Keep
+    from refold.transforms.ops import Move as Move
+    from refold.transforms.ops import Note as Note
     from refold.transforms.ops import Undo as Undo
+    from refold.transforms.ops import scratch as scratch
 
 _MODULES = {
+    "AcrossFrames": "transforms.ops",
     "Column": "data.column",
     "ColumnCodes": "tokens.column_codes",
     "Compute": "transforms.ops",
@@ -56,6 +62,8 @@ _MODULES = {
     "Loader": "loader.loader",
     "Location": "storage.location",
     "Mixture": "recipe.mixture",
+    "Move": "transforms.ops",
+    "Note": "transforms.ops",
     "Reader": "data.dataset",
     "Recipe": "recipe.recipe",
     "RefoldError": "errors",
@@ -70,6 +78,8 @@ _MODULES = {
     "open": "formats.opening",
     "register": "plugins",
     "rewrite": "rewriting.rewrite",
+    "scratch": "transforms.ops",
+    "warn": "errors",
 }
 
 if not TYPE_CHECKING:

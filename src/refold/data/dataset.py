@@ -75,6 +75,8 @@ class Reader(ABC):
     """Those that it was opened with."""
     conflicts: Mapping[str, Conflict] = {}
     conventions = Conventions()
+    tasks: Sequence[str] = ()
+    """The texts of the instruction, where the format lists them apart from the frames."""
 
     has_roles = False
     """Its schema states every role, so none is guessed from keys."""

@@ -28,6 +28,9 @@ GOAL_PREFIX = "goal/"
 SCRATCH_PREFIX = "\0"
 # Among a field's native notes: what it was before it was converted to another format.
 CONVERTED = "converted"
+# Among them too: `{key: "frames" or "seconds"}`, by which a reader says that a field only counts from the episode's
+# start. Cutting frames then counts again. A copy under another key keeps its values.
+POSITION = "position"
 
 
 @dataclass(frozen=True)

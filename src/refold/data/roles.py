@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from refold.data.field import GOAL_PREFIX, Field, Role, last_name
 
 INSTRUCTION_NAMES = ("task", "language_instruction", "natural_language_instruction", "instruction")
+USUAL_KEYS: Mapping[Role, Sequence[str]] = {
+    "action": ("action",),
+    "state": ("observation.state", "observation/state"),
+    "instruction": ("task", "language_instruction"),
+}
+"""The keys that stand for a role wherever a recipe uses them, the surest first."""
+
 _IN_ANY_GROUP = r"(.*[/.])?"
 _KEYS: Mapping[Role, Sequence[str]] = {
     "action": ("action", "actions", r"actions?[/.].+", _IN_ANY_GROUP + "actions?", r"actions?_.+"),
@@ -37,15 +44,27 @@ def guess_roles(fields: Sequence[Field]) -> Iterator[Field]:
     taken = {field.role for field in fields}
     for role in (role for role in _KEYS if role not in taken):
         free = [field for field in fields if field.role is None and can_have(role, field)]
+        free = [field for field in free if role != "instruction" or not field.is_numeric]
         # An episode's own text is the instruction only if its frames have none.
         groups = [[field for field in free if not field.per_episode], free] if role == "instruction" else [free]
         matches = ([f for f in own if re.fullmatch(key, f.key, re.IGNORECASE)] for own in groups for key in _KEYS[role])
         yield from (field.replace(role=role) for field in next(filter(None, matches), ()))
 
 
+def role_meant_by(keys: Collection[str]) -> Role | None:
+    """The role that has a usual key among these."""
+    return next((role for role, usual in USUAL_KEYS.items() if any(key in keys for key in usual)), None)
+
+
+def with_usual_key(role: Role, fields: Iterable[Field]) -> Field | None:
+    """Of these fields, the one with the surest of the role's usual keys."""
+    by_key = {field.key: field for field in fields if can_have(role, field)}
+    return next((by_key[key] for key in USUAL_KEYS.get(role, ()) if key in by_key), None)
+
+
 def can_have(role: Role, field: Field) -> bool:
     if role == "instruction":
-        return field.dtype == "string" and not field.shape
+        return field.kind == "tokens" or (field.dtype == "string" and not field.shape)
     is_added = field.key.startswith(GOAL_PREFIX) or (field.dtype == "bool" and field.key.endswith(("_mask", "_is_pad")))
     holds_numbers = field.is_numeric and field.kind in ("array", "category", "tokens")
     return holds_numbers and not is_added and (role == "success" or not field.per_episode)

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from refold.data.field import Field, Role
-from refold.data.roles import guess_roles
-from refold.errors import MissingKeyError, suggest
+from refold.data.roles import guess_roles, with_usual_key
+from refold.errors import MissingKeyError, UsageError, listing, suggest
 
 
 class Schema(Mapping[str, Field]):
@@ -60,6 +60,19 @@ class Schema(Mapping[str, Field]):
     def with_role(self, role: Role) -> list[Field]:
         """The fields that have this role, in order."""
         return [field for field in self.values() if field.role == role]
+
+    def only(self, role: Role, option: str | None = None) -> Field:
+        """The one field that has this role. If there is none, or several, the error says how to choose one.
+
+        `option` is a step's own way to choose, such as `state: KEY`, for that message.
+        """
+        found = [field for field in self.with_role(role) if not field.is_stand_in] or self.with_role(role)
+        if one := found[0] if len(found) == 1 else with_usual_key(role, found):
+            return one
+        remedy = f"Say which with `fields: {{KEY: {{role: {role}}}}}`" + (f", or with `{option}`." if option else ".")
+        if found:
+            raise UsageError(f"there is more than one {role}: {listing(field.key for field in found)}. {remedy}")
+        raise MissingKeyError(f"no field is the {role}, among {listing(self, 40)}. {remedy}")
 
     def with_guessed_roles(self) -> Schema:
         """Give each role that no field has yet to the fields with its usual keys, as opening a dataset does."""

@@ -76,8 +76,8 @@ class Server:
             )
         if seed is not None and seed < 0:
             raise UsageError(f"the seed is {seed}. Choose one of 0 or more.")
-        draw = secrets.randbits(63) if training and seed is None else seed or 0
-        reading = Reading((lambda sample: (draw, 0, sample, 0)) if training else None)
+        chosen = secrets.randbits(63) if training and seed is None else seed or 0
+        reading = Reading((lambda sample: (chosen, 0, sample, 0)) if training else None)
         return self.answer(plan, observed, observed.schema, reading=reading, batched=batched)
 
     def answer(
@@ -129,7 +129,10 @@ class Server:
         matches = (spec for pattern, spec in self._specs.items() if fnmatchcase(key, pattern))
         return self._specs.get(key) or next(matches, None)
 
-    def is_target(self, key: str) -> bool:
+    def is_target(self, key: str, plan: Plan) -> bool:
+        """Whether only training has this input. `action` stands for the action, whatever its key."""
+        if "action" in self._targets and key in plan.input and plan.input[key].role == "action":
+            return True
         return any(key == target or fnmatchcase(key, target) for target in self._targets)
 
     def fitted_plan(self) -> Plan:
@@ -158,10 +161,12 @@ class Server:
         # A picture that is absent has whatever size its camera has today.
         absent = [field for field in known.values() if field.key not in observed and field.is_picture and field.camera]
         schema = known.with_fields([*observed.values(), *(field.with_size(None) for field in absent)])
+        # An observed field may come from a cache, which does not tell roles apart.
+        schema = schema.with_fields(schema[key].replace(role=field.role) for key, field in known.items())
         return attach_cameras(schema, settled=known)
 
     def _declared_input(self, observed: Schema, assume_action: bool) -> Schema:
-        schema = attach_cameras(observed.with_fields(self._absent_fields(observed, assume_action)))
+        schema = attach_cameras(observed.with_fields(self._absent_fields(observed, assume_action))).with_guessed_roles()
         specs = {key: spec for key, spec in self._specs.items() if any(fnmatchcase(k, key) or k == key for k in schema)}
         with located(step="fields"):
             schema = attach_rows(declare(schema, specs))
@@ -179,8 +184,10 @@ class Server:
                 spec = self._specs.get(key, FieldSpec())
                 guesses = (infer_kind(key, "float32", shape) for shape in ((None, 4), (3, 3), (None, None)))
                 kind = spec.kind or next((guess for guess in guesses if guess != "array"), "array")
+                kind = "text" if spec.role == "instruction" and not spec.kind else kind
                 dtype = spec.dtype or {"text": "string", "image": "uint8"}.get(kind, "float32")
-                shape = _USUAL_SHAPES.get(kind, (None,)) if spec.shape is None else spec.shape
+                width = len(spec.names) if spec.names and kind == "array" else None
+                shape = _USUAL_SHAPES.get(kind, (width,)) if spec.shape is None else spec.shape
                 fields.append(Field(key, kind, dtype, shape))
         return fields
 
@@ -197,7 +204,7 @@ class Server:
     def _check_presence(self, plan: Plan, observed: Schema) -> None:
         for lineage in plan.lineage.values():
             for key in sorted(lineage.inputs):
-                if key not in observed and not self.is_target(key):
+                if key not in observed and not self.is_target(key, plan):
                     raise UsageError(
                         f"the observation has no {key!r}. {suggest(key, observed)} "
                         "If only training has it, list it under `targets:`.",

@@ -80,6 +80,6 @@ def statistics_in(steps: Sequence[Listed], fit: Fit | None) -> dict[str, Entry]:
                     if field.key in found:
                         raise UsageError(f"{field.key!r} is normalised twice, so it has no one set of statistics.")
                     arrays, treated = normalize.statistics_of(field)
-                    counted = {name: value for name, value in normalize.entry(field.key).items() if name == "count"}
+                    counted = {name: value for name, value in normalize.entry(field).items() if name == "count"}
                     found[field.key] = {**counted, **arrays, "mask": treated}
     return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
-from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, shape_fits
+from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, mask_key, shape_fits
 from refold.data.values import Array, box, dense, lead_shape, unbox
 from refold.errors import DataError, UsageError, listing, located
 from refold.recipe.observe import flatten, to_array
@@ -29,15 +29,19 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
             return _sample_by_sample(plan, given, trace)
 
     # The masks that collation added are in no schema, and no step has touched them.
-    result = {key: given[key] for key in given if key not in plan.schema and key.removesuffix("_mask") in plan.schema}
+    masks = [key for key in given if key not in plan.schema and key.removesuffix("_mask") in plan.schema]
+    result = {key: given[key] for key in masks}
     columns: dict[str, Column] = {SCRATCH_PREFIX + name: ArrayColumn(array) for name, array in trace.arrays.items()}
     all_finite = True
     for key, value in given.items():
-        if key in result:
+        if key in masks:
             continue
         array = _checked(value, plan.schema[key], batched=trace.batch_size is not None)
         if key in plan.stepwise:
-            _require_one_step(array, plan.schema[key], *plan.stepwise[key])
+            steps = plan.whole_windows.get(key) or lead_shape(array, plan.schema[key])[1:]
+            _require_one_step(steps, key, *plan.stepwise[key])
+        if key in plan.whole_windows and mask_key(key) in result:
+            array = _without_padding(array, result.pop(mask_key(key)), key)
         all_finite = all_finite and (array.dtype.kind != "f" or bool(np.isfinite(array).all()))
         columns[key] = ArrayColumn(array)
     episode = Episode(plan.schema, columns, 1 if trace.batch_size is None else trace.batch_size)
@@ -54,10 +58,19 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
     return result
 
 
-def _require_one_step(array: Array, field: Field, label: str, own_axes: int) -> None:
-    if later_steps(lead_shape(array, field)[1:], own_axes) > 1:
+def _without_padding(rows: Array, mask: Any, key: str) -> Array:
+    """Rows of varying length as they were before a batch padded them."""
+    real, width = to_array(mask).astype(bool), rows.shape[-1]
+    if real.size != rows.size:
+        raise DataError(f"{mask_key(key)!r} has another shape. Pass the two as the batch has them.", field=key)
+    pairs = zip(rows.reshape(-1, width), real.reshape(-1, width), strict=True)
+    return box((row[kept] for row, kept in pairs), rows.shape[:-1])
+
+
+def _require_one_step(window: tuple[int, ...], key: str, label: str, own_axes: int) -> None:
+    if later_steps(window, own_axes) > 1:
         raise UsageError(
-            f"it comes before the window on {field.key!r}, so each step of the chunk is relative to a frame of its "
+            f"it comes before the window on {key!r}, so each step of the chunk is relative to a frame of its "
             "own, and the trace holds one. Pass one step, with the trace of its frame, or move this after `window`.",
             step=label,
         )

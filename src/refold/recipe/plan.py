@@ -19,6 +19,7 @@ from refold.errors import UsageError, located, warn
 from refold.recipe.portable import PortableStep
 from refold.recipe.steps import Listed
 from refold.transforms.base import FittedTransform, Transform
+from refold.transforms.meaning import settle_meaning, window_masks_aside
 from refold.transforms.ops import AcrossFrames, Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
 
 _SCOPES: tuple[Scope, ...] = ("frame", "episode", "window", "batch")
@@ -170,8 +171,19 @@ class Plan:
         return {
             key: bound[key]
             for key, field in self.schema.items()
-            if key in bound and field.dtype != "bool" and later_steps(field.window, bound[key][1]) > 1
+            if key in bound and field.dtype != "bool"
+            if later_steps(self.whole_windows.get(key, field.window), bound[key][1]) > 1
         }
+
+    @cached_property
+    def whole_windows(self) -> Mapping[str, tuple[int, ...]]:
+        """The keys whose elements were each made of a whole window, with the time axes that they had then."""
+        found: dict[str, tuple[int, ...]] = {}
+        for op in (op for step in self.steps for op in step.ops):
+            found |= {key: found[read] for key, reads in op.flows.items() for read in reads if read in found}
+            if isinstance(op, Compute) and op.added_axes < 0:
+                found[op.field.key] = max((field.window for field in op.reads), key=len)
+        return found
 
     def __repr__(self) -> str:
         return f"<Plan of {', '.join(step.label for step in self.steps) or 'no steps'}>"
@@ -296,6 +308,7 @@ def _planned_anew(steps: Sequence[PortableStep], schema: Schema) -> Plan:
 
 def _bind(transform: Transform, context: StepContext, section: str, before: Schema) -> Step:
     parts = list(transform.bind(before))
+    parts += window_masks_aside(before, [part for part in parts if isinstance(part, Op)])
     ops = [part for part in parts if isinstance(part, Op)]
     after, available = before, set(before)
     for op in ops:
@@ -303,6 +316,7 @@ def _bind(transform: Transform, context: StepContext, section: str, before: Sche
         after = op.reshape(after)
         available = {*after, *op.flows, *(key for key in available if key.startswith(SCRATCH_PREFIX))}
     undos = [part for part in parts if isinstance(part, Undo)]
+    after = settle_meaning(before, after, ops)
     return Step(context, section, before, after, ops, undos, [part for part in parts if isinstance(part, Note)])
 
 

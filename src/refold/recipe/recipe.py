@@ -118,7 +118,8 @@ class Recipe:
 
     def plan(self, schema: Schema, source: str | None = None) -> Plan:
         """Check the recipe against a dataset's schema, and work out the output. No data is read."""
-        plan = self.plan_quietly(schema, source)
+        has_roles = any(field.role for field in schema.values())  # One that a program spells out may have none.
+        plan = self.plan_quietly(schema if has_roles else schema.with_guessed_roles(), source)
         plan.warn()
         return plan
 
@@ -178,7 +179,9 @@ class Recipe:
         entries, fit = self.statistics(source), self._fit_for(source)
         if not entries or fit is None:
             raise UsageError("the recipe has no statistics to export. Add a `normalize` step.")
-        as_location(path).write_json(laid_out(entries, format, source or next(iter(self.fits)), fit.episodes))
+        steps = [step for step in self.steps if step.section == "transforms"]
+        schema = make_plan(steps, fit.schema, partial(stored_state, fit)).schema
+        as_location(path).write_json(laid_out(entries, schema, format, source or next(iter(self.fits)), fit.episodes))
 
     def apply(
         self,

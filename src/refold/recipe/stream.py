@@ -36,7 +36,7 @@ class Stream:
         observed = self._server.observe([observation])
         plan = self._server.plan(observed.schema)
         unknowable = {op.field.key for _, op in plan.across_frames(observed.schema) if op.looks_ahead}
-        inputs = {key for output in unknowable for key in _inputs_of(plan, output) if self._server.is_target(key)}
+        inputs = {key for output in unknowable for key in _inputs_of(plan, output) if self._server.is_target(key, plan)}
         observed = observed.with_columns({key: c for key, c in observed.columns.items() if key not in inputs})
         windows = list(plan.across_frames(observed.columns))
         for step, op in windows:

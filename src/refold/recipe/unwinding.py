@@ -14,7 +14,7 @@ from refold.data.field import SCRATCH_PREFIX, Field, shape_fits
 from refold.data.schema import Schema
 from refold.errors import listing
 from refold.recipe.plan import Plan, Step
-from refold.transforms.ops import AcrossFrames, Compute, Keep, Move, Op, StepContext, Undo
+from refold.transforms.ops import Compute, FromColumns, Keep, Move, Op, StepContext, Undo
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Unwinding:
             if (op := step.rederive(key)) is not None:
                 yield from filter(None, [self._feasible(op, set(), set())])
             elif self._traces and step.must_store(key):
-                yield AcrossFrames(Field(key), [], partial(self._traces, name))
+                yield FromColumns(Field(key), [], partial(self._traces, name))
 
     def _feasible(self, op: Op, known: set[str], needed: set[str]) -> Op | None:
         if isinstance(op, Move):

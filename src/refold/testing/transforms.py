@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,12 @@ class _MadeUp(MemoryReader):
         return given, next((len(given[key]) for key, field in self.schema.items() if not field.per_episode), 0)
 
 
+class _Prepared(_MadeUp):
+    def episode(self, split: str, index: int) -> Episode:
+        episode: Episode = self._splits[split][index]
+        return episode
+
+
 def _random(field: Field, length: int, rng: np.random.Generator) -> Any:
     def element() -> Any:
         shape = [int(rng.integers(5, 9)) if side is None else side for side in field.shape]
@@ -84,14 +91,21 @@ def _random(field: Field, length: int, rng: np.random.Generator) -> Any:
     return element() if field.per_episode else [element() for _ in range(length)]
 
 
-def check_transform(step: Transform | Mapping[str, Any] | str, dataset: Dataset | None = None) -> None:
+def check_transform(
+    step: Transform | Mapping[str, Any] | str, dataset: Dataset | None = None, *, after: Sequence[Any] = ()
+) -> None:
     """Raise AssertionError unless the step keeps the contract on the first episodes of `dataset`.
 
     The output is what the plan says; inputs are not edited; a whole episode, single frames, `apply` and
-    `apply_batch` agree; a saved recipe does the same; a seed fixes the draws; the inverse meets its bound.
+    `apply_batch` agree; a saved recipe does the same; a seed fixes what is random; the inverse meets its bound.
+    `after` lists steps that make its input, such as a `window`.
     """
     dataset = make_dataset() if dataset is None else dataset
     with redirect_warnings():
+        if after:
+            earlier = Recipe.from_dict(after).fit(dataset).plan(dataset.schema)
+            made = map(earlier.run, islice(dataset, _EPISODES_CHECKED))
+            dataset = Dataset(_Prepared("made_up", earlier.schema, {"train": list(filter(None, made))}))
         recipe = Recipe.from_dict([step]).fit(dataset)
         reloaded = Recipe.from_dict(json.loads(json.dumps(recipe.to_dict())))
         require(reloaded == recipe, "the recipe is another after saving and loading")

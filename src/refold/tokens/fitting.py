@@ -27,20 +27,20 @@ _PROPOSED_FLOAT_LENGTH = 3
 def fit_coders(specs: Sequence[ColumnSpec], chunks: Iterable[Mapping[str, Array]], rounding: str) -> list[Coder]:
     surveys = [_Survey(spec) for spec in specs]
     ranked = [spec.name for spec in specs if spec.code_type == "float" and spec.transform != "yeo-johnson"]
-    lanes = {name: lane for lane, name in enumerate(ranked)}
+    places = {name: place for place, name in enumerate(ranked)}
     pooled = Statistics((len(ranked),))
     for chunk in chunks:
         rows = np.full((max((len(chunk[name]) for name in ranked), default=0), len(ranked)), np.nan)
         for survey in surveys:
             with located(field=survey.spec.name):
                 numbers = survey.add(chunk[survey.spec.name])
-            if survey.spec.name in lanes:
-                rows[: len(numbers), lanes[survey.spec.name]] = numbers
+            if survey.spec.name in places:
+                rows[: len(numbers), places[survey.spec.name]] = numbers
         pooled.add(rows)
     quantiles = functools.cache(pooled.quantiles)
 
     def quantiles_of(name: str, fractions: Array) -> Array:
-        return quantiles(tuple(fractions))[:, lanes[name]]
+        return quantiles(tuple(fractions))[:, places[name]]
 
     coders = []
     for survey in surveys:

@@ -84,7 +84,7 @@ Prepare = Callable[[Mapping[str, Array], Frames], Mapping[str, Array]]
 
 
 class Scan(Protocol):
-    """A step's real input, for fitting. Each call is a fresh pass, in the dataset's order."""
+    """A step's real input, for fitting. Each call reads it anew, in the dataset's order."""
 
     def __call__(self, keys: Sequence[str], prepare: Prepare | None = None) -> Iterator[Mapping[str, Array]]:
         """Runs of frames, in the forms that `refold.data.values` describes. Other columns are not decoded.

@@ -10,7 +10,7 @@ from refold.data.values import Array
 from refold.transforms.ops import Compute
 
 Instead = Mapping[str, Any] | None
-"""The options that would fix what a gauge finds, if any would. None as a value removes that option."""
+"""The options that would fix what `refold check` finds, if any would. None as a value removes that option."""
 
 
 class ValueRange(NamedTuple):

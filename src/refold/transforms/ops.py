@@ -11,7 +11,8 @@ import traceback
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX, Field, Shape, describe_shape, shape_fits
 from refold.data.schema import Schema
-from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve
+from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve, unbox
 from refold.errors import Cause, DataError, RefoldError, UsageError, located
 from refold.media.warp import resolve_together
 
@@ -32,7 +33,7 @@ class StepContext(NamedTuple):
     label: str
     """Such as `step 2 (resize)`."""
     random_name: str = ""
-    """Keys the step's draws. Adding a step of another name does not change it."""
+    """Seeds the step's random numbers. Adding a step of another name does not change it."""
     checks_output: bool = True
     position: int = 0
     """In its plan. It names the step in a stored trace."""
@@ -85,7 +86,10 @@ class Undo:
 
 @dataclass(frozen=True)
 class Note:
-    """A warning for the user. `about_storage` keeps it from `apply`, where nothing is stored."""
+    """A warning that a step yields from `bind`. The user gets it once, with the step's name, before any data is read.
+
+    `about_storage` keeps it from `apply`, where nothing is stored. To warn of a value, call `refold.warn`.
+    """
 
     text: str
     about_storage: bool = False
@@ -96,7 +100,10 @@ Part = Op | Undo | Note
 
 
 def scratch(name: str, shape: Shape = (), dtype: str = "float64") -> Field:
-    """A field that only its own step sees. If the step's inverse reads it, it travels in the trace."""
+    """A field that only its own step sees. Write it with `Compute`, and read it like any other.
+
+    If an `Undo` of the step reads it, `apply` keeps its value in the trace, and a rewrite stores it.
+    """
     return Field(SCRATCH_PREFIX + name, dtype=dtype, shape=shape)
 
 
@@ -135,8 +142,11 @@ class Compute(_Write):
     - `arrays`: arrays with any leading axes, or none, that broadcast against each other;
     - `columns`: the values of all the frames that are being read, in whichever form they are.
 
-    With `draws`, a random generator comes first (None in evaluation mode). It is the same for one sample,
-    one step and one `draws`.
+    If `field` has fewer time axes than what it reads, the function gets whole windows: a (16, 7) chunk in place of
+    one action. If it has more, as in the `Undo` of such a step, the function returns whole windows.
+
+    `draws="NAME"` makes it random: a numpy generator comes first, or None in evaluation mode. Operations of one step
+    that give the same NAME get the same random numbers for a sample.
     """
 
     function: Callable[..., Any]
@@ -149,16 +159,56 @@ class Compute(_Write):
     def is_random(self) -> bool:
         return self.draws is not None
 
+    @cached_property
+    def added_axes(self) -> int:
+        """How many more time axes it writes than it reads. It is negative where it takes whole windows."""
+        read = [len(field.window) for field in self.reads if not field.key.startswith(SCRATCH_PREFIX)]
+        return len(self.field.window) - max(read) if read and not self.field.key.startswith(SCRATCH_PREFIX) else 0
+
     def make_column(self, episode: Episode, context: StepContext) -> Column:
-        return _Computed(self, [episode.columns[field.key] for field in self.reads], context)
+        inputs = [episode.columns[field.key] for field in self.reads]
+        if not self.added_axes or self.takes == "columns" or (self.takes == "arrays" and self.added_axes < 0):
+            return _Computed(self, inputs, context)
+
+        def regrouped(
+            column: Column, old: Field, new: Field, function: Callable[[Field, Field, Array], Array]
+        ) -> Column:
+            return _Computed(Compute(new, [old], partial(function, old, new), takes="columns"), [column], context)
+
+        # The time axes that only one side has become axes of its elements.
+        shared = len(self.field.window) - max(0, self.added_axes)
+        field, *reads = (
+            each.replace(kind="array", window=each.window[:shared], shape=each.window[shared:] + each.shape)
+            if len(each.window) > shared
+            else each
+            for each in (self.field, *self.reads)
+        )
+        inputs = [regrouped(*each, _windows_as_elements) for each in zip(inputs, self.reads, reads, strict=True)]
+        column = _Computed(replace(self, field=field, reads=reads), inputs, context)
+        return regrouped(column, field, self.field, _elements_as_windows) if self.added_axes > 0 else column
+
+
+def _windows_as_elements(field: Field, whole: Field, values: Array) -> Array:
+    axes = len(field.window) - len(whole.window)
+    if not axes or not is_boxed(values):
+        return values
+    windows = values.reshape(-1, *values.shape[-axes:])
+    return box((unbox(window, field) for window in windows), values.shape[:-axes])
+
+
+def _elements_as_windows(whole: Field, field: Field, values: Array) -> Array:
+    stacked = dense(values, whole) if field.is_numeric else np.array(values.tolist(), object)
+    if stacked is None:
+        raise DataError("its windows differ in length, or one is absent. Pass them one at a time.")
+    return stacked
 
 
 @dataclass(frozen=True)
 class Move(Op):
-    """Give columns other keys or descriptions without reading them, all at once.
+    """Rename, copy, describe or drop columns without reading them, so that a rewrite still copies their bytes.
 
     `moves` pairs the key that a column has with the field that it becomes. The old key stays, unless it is
-    in `drop`.
+    in `drop`. All the moves happen at once, so two columns can swap.
     """
 
     moves: Sequence[tuple[str, Field]] = ()
@@ -226,18 +276,57 @@ class Keep(Op):
 
 @dataclass(frozen=True)
 class AcrossFrames(_Write):
-    """Write `field` with a column whose frames depend on other frames of the episode."""
+    """Write `field` as `function(*reads)`, where each argument and the result hold a whole episode, frames first.
 
-    column: Callable[[Episode], Column]
+    It runs on a robot only in `Recipe.stream`, and only with `looks_ahead=False`. There the function gets the
+    present frame and the `back` frames before it, or fewer at the start of an episode.
+    """
+
+    function: Callable[..., Any]
     _: KW_ONLY
     back: int = 0
     """How many earlier frames one frame needs, which is what a robot must remember."""
     looks_ahead: bool = True
+    """Whether a frame may need later ones."""
     scope: Scope = "episode"
 
     def make_column(self, episode: Episode, context: StepContext) -> Column:
+        return _WholeEpisode(self, episode, context)
+
+
+class FromColumns(AcrossFrames):
+    """Here `function` takes the episode and returns a lazy column, so that only the frames in use are decoded."""
+
+    def make_column(self, episode: Episode, context: StepContext) -> Column:
         with blame(context.label, field=self.field.key):
-            return self.column(episode)
+            column: Column = self.function(episode)
+            return column
+
+
+class _WholeEpisode(Column):
+    """Worked out when the first of its frames is read."""
+
+    def __init__(self, op: AcrossFrames, episode: Episode, context: StepContext) -> None:
+        self._op, self._episode, self._label = op, episode, context.label
+        self.frame_bytes = max([op.field.nominal_bytes, *(episode.columns[f.key].frame_bytes for f in op.reads)])
+
+    @cached_property
+    def _values(self) -> Array:
+        field, reads, length = self._op.field, self._op.reads, len(self._episode)
+        given = self._episode.read([read.key for read in reads], np.arange(length))
+        with blame(self._label, field=field.key.removeprefix(SCRATCH_PREFIX)):
+            result = self._op.function(*(unbox(given[read.key], read) for read in reads))
+            if len(result) != length:
+                raise UsageError(f"the step returned {len(result)} frames for {length}. To drop some, use `Keep`.")
+            if not field.is_numeric or (field.is_ragged and isinstance(result, list)):
+                return box(result)
+            values = np.asarray(result, None if isinstance(result, np.ndarray) else field.dtype)
+            if not field.key.startswith(SCRATCH_PREFIX):
+                _require_planned(field, values.shape[1 + len(field.window) :], values.dtype)
+            return values
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        return self._values[frames]
 
 
 class blame(located):
@@ -262,6 +351,7 @@ class _Computed(Column):
         self.is_constant = not op.is_random and all(column.is_constant for column in inputs)
         self.frame_bytes = max([op.field.nominal_bytes, *(column.frame_bytes for column in inputs)])
         self._is_scratch = op.field.key.startswith(SCRATCH_PREFIX)
+        self._is_checked = context.checks_output and not self._is_scratch and op.field.is_numeric
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         if self.is_constant and len(frames) > 1:
@@ -288,7 +378,10 @@ class _Computed(Column):
             for array, lead in zip(arrays, leads, strict=True)
         ]
         result = np.asarray(self.op.function(*aligned))
-        self._check(result.shape[rank:], result.dtype)
+        if self._is_checked:
+            if result.ndim != rank + len(self.op.field.shape):  # It may have taken whole windows.
+                rank += self.op.added_axes
+            _require_planned(self.op.field, result.shape[rank:], result.dtype)
         return result
 
     def _one_by_one(self, inputs: Sequence[Array], frames: Frames, reading: Reading) -> Array:
@@ -339,18 +432,17 @@ class _Computed(Column):
         # Python's numbers and lists have no dtype of their own to contradict the field's.
         has_dtype = isinstance(result, np.ndarray | np.generic)
         array = np.asarray(result, None if has_dtype else self.op.field.dtype)
-        self._check(array.shape, array.dtype)
+        if self._is_checked:
+            _require_planned(self.op.field, array.shape, array.dtype)
         return array
 
-    def _check(self, shape: Shape, dtype: np.dtype[Any]) -> None:
-        field = self.op.field
-        if not self.context.checks_output or self._is_scratch or not field.is_numeric:
-            return
-        if dtype != field.dtype or not shape_fits(shape, field.shape):
-            raise UsageError(
-                f"the step returned {dtype} {describe_shape(shape)}, but planned {field.dtype} "
-                f"{describe_shape(field.shape)}. Convert the result, or declare the field as it is."
-            )
+
+def _require_planned(field: Field, shape: Shape, dtype: np.dtype[Any]) -> None:
+    if dtype != field.dtype or not shape_fits(shape, field.shape):
+        raise UsageError(
+            f"the step returned {dtype} {describe_shape(shape)}, but planned {field.dtype} "
+            f"{describe_shape(field.shape)}. Convert the result, or declare the field as it is."
+        )
 
 
 def _read_only(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.field import EPISODE_PREFIX, Field, Shape, describe_shape
+from refold.data.field import EPISODE_PREFIX, POSITION, Field, Shape, describe_shape
 from refold.data.kinds import infer_kind
 from refold.data.schema import Schema
 from refold.errors import MetadataError
@@ -21,6 +21,7 @@ from refold.media.video.pixels import DepthCodes
 from refold.media.video.track import Track
 
 EMBEDDED_FORMATS = (*IMAGE_FORMATS, "tiff")
+_POSITIONS = {"timestamp": "seconds", "frame_index": "frames"}
 _MODES = {"L": ("uint8", 1), "LA": ("uint8", 2), "RGBA": ("uint8", 4), "I;16": ("uint16", 1), "F": ("float32", 1)}
 
 
@@ -128,7 +129,10 @@ class Describer:
         names = flat_names(feature.get("names"))
         kind = "array" if dtype == "opaque" else infer_kind(key, dtype, shape)
         named = names if shape == (len(names),) else None
-        return Field(key, kind, dtype, shape, names=named, native=_native(key, feature))
+        if names and len(shape) == 1 and shape[0] and not named and len(names) > 1:
+            self.corrections.append(f"{key!r} has {shape[0]} dimensions, so its {len(names)} names are not used")
+        position = {POSITION: {key: _POSITIONS[key]}} if key in _POSITIONS else {}
+        return Field(key, kind, dtype, shape, names=named, native=_native(key, feature) | position)
 
     def of_episodes(self, entries: Sequence[EpisodeEntry]) -> dict[str, Field]:
         """The further columns of the table of episodes, by their names there."""

@@ -84,7 +84,8 @@ class LeRobotReader(Reader):
             key for key, field in schema.items() if field.encoding or field.nominal_bytes > _LARGE_BYTES
         }
         about = {name: info[name] for name in ("robot_type", "tools") if name in info}
-        self.native = {"lerobot": {"info": about, "tasks": list(self._tasks.values()), "modality": modality}}
+        self.tasks = list(self._tasks.values())
+        self.native = {"lerobot": {"info": about, "tasks": self.tasks, "modality": modality}}
 
     def __reduce__(self) -> tuple[Any, ...]:
         known = (self.files, self._entries) if self.is_remote else None

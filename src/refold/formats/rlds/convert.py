@@ -35,7 +35,8 @@ class RldsConventions(Conventions):
 def to_rlds(output: Output) -> Conversion:
     conversion = Conversion(output, "rlds", _NAMING)
     names = {key: path or conversion.usual_keys.get(key, key) for key, path in conversion.paths.items()}
-    instruction = next((f for f in output.schema.with_role("instruction") if not conversion.paths[f.key]), None)
+    texts = (field for field in output.schema.with_role("instruction") if not field.is_numeric)
+    instruction = next((field for field in texts if not conversion.paths[field.key]), None)
     if instruction and not instruction.per_episode and _INSTRUCTION not in output.schema:
         names[instruction.key] = _INSTRUCTION
     for field in output.schema.values():

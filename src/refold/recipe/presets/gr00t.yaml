@@ -3,10 +3,11 @@
 # It reproduces the newer processor's scaling, its resize and crop, and its plain lower-case instruction.
 # It leaves to the model's code: the chat template and the tokens, which its backbone makes from the text and the
 # images together; padding the chunk to the model's 40 steps; the embodiment's id; and dropping the state at random.
-# It differs in that each camera draws its own crop, and that chunks which pass the end of an episode are kept, masked.
+# It differs in that each camera gets its own random crop, and that chunks which pass the end of an episode are kept, masked.
 
 transforms:
-  # YOUR KEYS. Each name takes the first of its candidates that the dataset has. All other fields are dropped.
+  # YOUR KEYS. Each name takes the first of its candidates that the dataset has, or else the field with that role.
+  # All other fields are dropped.
   - choose:
       cameras: ["*"]  # Every camera, under its own name.
       keys:

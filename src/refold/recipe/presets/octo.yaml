@@ -12,7 +12,8 @@ prepare:
   # - binarize: {keys: [action], dims: [-1], threshold: 0, flip: true}  # LIBERO: -1 for open, 1 for closed
 
 transforms:
-  # YOUR KEYS. Each name takes the first of its candidates that the dataset has. All other fields are dropped.
+  # YOUR KEYS. Each name takes the first of its candidates that the dataset has, or else the field with that role.
+  # All other fields are dropped.
   - choose:
       cameras:
         # The last candidate is the only camera that is not on the wrist.

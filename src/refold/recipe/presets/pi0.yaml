@@ -7,7 +7,8 @@
 targets: [action, actions]  # What only training has.
 
 transforms:
-  # YOUR KEYS. Each name takes the first of its candidates that the dataset has. All other fields are dropped.
+  # YOUR KEYS. Each name takes the first of its candidates that the dataset has, or else the field with that role.
+  # All other fields are dropped.
   - choose:
       cameras: ["*"]  # Every camera, under its own name. Or: {base_0_rgb: KEY, left_wrist_0_rgb: KEY}
       keys:

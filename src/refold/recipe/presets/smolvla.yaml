@@ -6,7 +6,8 @@
 # It differs in that the resized image is rounded to bytes before it is scaled.
 
 transforms:
-  # YOUR KEYS. Each name takes the first of its candidates that the dataset has. All other fields are dropped.
+  # YOUR KEYS. Each name takes the first of its candidates that the dataset has, or else the field with that role.
+  # All other fields are dropped.
   - choose:
       cameras: ["*"]  # Every camera, under its own name.
       keys:

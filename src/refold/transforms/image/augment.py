@@ -1,4 +1,4 @@
-"""Random steps. Each is drawn once for a camera and a sample, so all frames of a window get the same."""
+"""Random steps. A camera gets one set of parameters for a sample, so all frames of a window change alike."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class RandomResizedCrop(Resampling):
         if rng is not None:
             scale, ratio = rng.uniform(*self.scale), math.exp(rng.uniform(*np.log(self.ratio)))
             across, down = rng.random(), rng.random()
-        # An aspect at which this much area would not fit gives way, so that the area is as drawn.
+        # An aspect at which this much area would not fit gives way, so that the area is as chosen.
         ratio = min(max(ratio, scale), 1 / scale)
         height, width = size[0] * math.sqrt(scale / ratio), size[1] * math.sqrt(scale * ratio)
         left, top = across * (size[1] - width), down * (size[0] - height)
@@ -137,7 +137,7 @@ class RandomFlip(Geometric):
         return mirror(size, self.axis) if rng is not None and rng.random() < self.probability else Warp(size, size)
 
     def bind(self, schema: Schema) -> Iterable[Part]:
-        if actions := [key for key in schema if key.replace(".", "/").split("/")[0] in ("action", "actions")]:
+        if actions := [field.key for field in schema.with_role("action")]:
             yield Note(f"the image is mirrored but the action ({listing(actions)}) is not, so they will disagree.")
         yield from super().bind(schema)
 
@@ -191,5 +191,5 @@ class ColorJitter(Transform):
     def _vary(self, field: Field, rng: np.random.Generator | None, image: Any) -> Array | Any:
         if rng is None:
             return image
-        drawn = Jitter(*(rng.uniform(*ends) for ends in (self.brightness, self.contrast, self.saturation, self.hue)))
-        return jitter(image, drawn, channels_first=field.channels_first)
+        chosen = Jitter(*(rng.uniform(*ends) for ends in (self.brightness, self.contrast, self.saturation, self.hue)))
+        return jitter(image, chosen, channels_first=field.channels_first)

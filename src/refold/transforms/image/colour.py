@@ -20,7 +20,7 @@ from refold.transforms.options import Keys, option
 class FlipChannels(Transform):
     """Swap red and blue, which turns BGR into RGB. Alpha stays last.
 
-    The inverse is exact. Flipping a field that an earlier rewrite flipped draws a warning.
+    The inverse is exact. Flipping a field that an earlier rewrite flipped gives a warning.
 
     Example:
         flip_channels: {keys: [observation/image]}

@@ -41,7 +41,7 @@ class LoadImage(Transform):
         for field in pick(schema, self.keys, ["text"]):
             if field.shape:
                 raise UsageError(f"{field.key!r} is {field.describe()}, and the step takes one path a frame.")
-            image = Field(field.key, "image", "uint8", (None, None, 3), "png", window=field.window)
+            image = field.derive(kind="image", dtype="uint8", shape=(None, None, 3), encoding="png")
             yield Compute(image, [field], partial(self._load, image))
             loaded = loaded.with_fields([image])
         # Only now is there a camera for loose boxes and intrinsics to belong to.

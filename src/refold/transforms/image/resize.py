@@ -78,7 +78,7 @@ class Resize(Filling, Resampling):
     upscale: bool | None = option(
         None,
         "If false, no side is ever enlarged: such a picture is left alone, or only padded. Unless it is true, "
-        "enlarging a dataset's pictures draws a warning.",
+        "enlarging a dataset's pictures gives a warning.",
     )
     align: Align = option("center", "Where the picture lies, for `pad` and `cover`.")
     size_rounding: Literal["nearest", "down"] = option("nearest", "For the side that the aspect decides.")

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import model_validator
 
 from refold.data.field import Field, mask_key
+from refold.data.roles import guess_roles, role_meant_by
 from refold.data.schema import Schema
 from refold.errors import MissingKeyError, UsageError, listing
 from refold.transforms.base import Transform, transform
@@ -27,8 +28,9 @@ class Choose(Transform):
     """Keep only the fields that a model reads, each under its name there. It is the first step of a preset.
 
     Each name has candidates, and takes the first that the dataset has. A glob must then match one field only,
-    and `!GLOB` matches what GLOB does not. Depth, intrinsics and all else are dropped. The inverse gives the
-    dataset's names back.
+    and `!GLOB` matches what GLOB does not. A role's usual key, such as `action`, `observation.state` or `task`,
+    also finds the field that has this role under another key. Depth, intrinsics and all else are dropped. The
+    inverse gives the dataset's names back.
 
     Example:
         choose: {keys: {action: action, task: [language_instruction, task]}, cameras: {image: "!*wrist*"}}
@@ -74,7 +76,8 @@ class Choose(Transform):
         images = [key for key, field in schema.items() if field.kind == "image" and not field.per_episode]
         others = [key for key, field in schema.items() if not field.is_picture]
         found = {
-            name: self._first(name, "keys", candidates, [*schema.values()], others)
+            name: _by_role(schema, name, candidates)
+            or self._first(name, "keys", candidates, [*schema.values()], others)
             for name, candidates in self.keys.items()
         }
         if isinstance(self.cameras, Mapping):
@@ -119,6 +122,23 @@ class Choose(Transform):
         raise MissingKeyError(
             f"nothing is found for {name!r} as {listing(candidates)}. {_offer(section, f'{{{name}: KEY}}', likely)}"
         )
+
+
+def _by_role(schema: Schema, name: str, candidates: Sequence[str]) -> str | None:
+    """The field whose role the candidates stand for, if they find none or a role was stated that overrides them."""
+    if (role := role_meant_by(candidates)) is None:
+        return None
+    own = [field for field in schema.values() if not field.is_stand_in]
+    holders = [field.key for field in own if field.role == role]
+    matches = [key for pattern in candidates for key in _matching(pattern, [field.key for field in own])]
+    if matches:
+        guessed = [field.key for field in guess_roles([f.replace(role=None) for f in own]) if field.role == role]
+        is_usual = any(field.role == role for field in guess_roles([schema[matches[0]].replace(role=None)]))
+        if not is_usual or matches[0] in holders or holders in ([], guessed):
+            return None
+    elif len(holders) != 1 and any(key.startswith((f"{c}/", f"{c}.")) for key in schema for c in candidates):
+        return None  # It is in parts, which has a message of its own.
+    return schema.only(role, f"keys: {{{name}: KEY}}").key
 
 
 def _offer(section: str, value: str, keys: Sequence[str]) -> str:

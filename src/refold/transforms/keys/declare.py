@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, model_serializer
 
 from refold.data.field import Field, Kind, Role, describe_shape, shape_fits
 from refold.data.kinds import INTRINSICS_SHAPES, attach_cameras, attach_rows
+from refold.data.roles import can_have
 from refold.data.schema import Schema
 from refold.errors import UsageError, located
 from refold.transforms.base import Transform, transform
@@ -57,6 +58,9 @@ class Declare(Transform):
 def declare(schema: Schema, specs: Mapping[str, FieldSpec]) -> Schema:
     """Apply a recipe's statements, and tie the fields whose kind changed to their cameras."""
     before = schema
+    # A role that is stated is taken from the fields that had it.
+    roles = {spec.role for spec in specs.values() if spec.role}
+    schema = schema.with_fields(field.replace(role=None) for field in schema.values() if field.role in roles)
     placed: set[str] = set()  # The fields whose camera is not to be guessed.
     for pattern, spec in specs.items():
         stated = spec.stated()
@@ -95,6 +99,19 @@ def _restated(field: Field, stated: Mapping[str, Any]) -> Field:
         raise UsageError(
             f"kind {field.kind} needs {need}, but it is {field.dtype} {describe_shape(field.shape)}. "
             f"To leave it alone, write `fields: {{{field.key}: {{kind: array}}}}`."
+        )
+    if stated.get("role") and not can_have(stated["role"], field):
+        need = "one text" if field.role == "instruction" else "plain numbers for each frame"
+        raise UsageError(f"the {field.role} must be {need}, but this is {field.describe()}. Choose another field.")
+    (width,) = {"points": field.shape[-2:-1] or (None,)}.get(field.kind, field.shape[-1:] or (1,))
+    if (
+        stated.get("names")
+        and field.kind in ("array", "tokens", "points")
+        and width not in (None, len(stated["names"]))
+    ):
+        raise UsageError(
+            f"it has {len(stated['names'])} names, but is {field.describe()}. Give {width}, "
+            "or add `kind: category` if they are the names of classes."
         )
     return field
 

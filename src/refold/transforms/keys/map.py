@@ -110,12 +110,12 @@ class Map(Transform):
         stays = (dtype == "string") == (first.dtype == "string") and len(shape) == len(first.shape)
         if stays and self.kind in (None, first.kind):
             names = first.names if shape == first.shape and key == first.key else None
-            result = with_fitting_encoding(first.replace(key=key, dtype=dtype, shape=shape, window=window, names=names))
+            result = with_fitting_encoding(first.replace(key=key, dtype=dtype, shape=shape, names=names))
         else:
-            result = Field(key, self.kind or infer_kind(key, dtype, shape), dtype, shape, window=window)
+            result = Field(key, self.kind or infer_kind(key, dtype, shape), dtype, shape)
         if need := unmet_need(result):
             raise UsageError(f"kind {result.kind} needs {need}, but the result is {result.describe()}. Set `kind`.")
-        return result.replace(ahead=widest.ahead)
+        return result.replace(window=window, ahead=widest.ahead)
 
 
 def _gone(*_: Any, **__: Any) -> Any:

@@ -69,15 +69,15 @@ class CodeColumns(FittedTransform):
             raise UsageError("a field has the name of another's dimension, such as `action.0`. Rename it first.")
         by_name = {spec.name: spec for spec in specs}
 
-        def checked_lanes(chunk: Mapping[str, Array], _: Frames) -> dict[str, Array]:
-            lanes = {name: cells for field in fields for name, cells in _lanes(chunk[field.key], field)}
-            for name, cells in lanes.items():
+        def checked_by_column(chunk: Mapping[str, Array], _: Frames) -> dict[str, Array]:
+            by_column = {name: cells for field in fields for name, cells in _by_column(chunk[field.key], field)}
+            for name, cells in by_column.items():
                 if cells.dtype.kind == "f":  # Here an error still names its episode, which can then be skipped.
                     with located(field=name):
                         (as_ints if by_name[name].code_type == "int" else as_floats)(cells)
-            return lanes
+            return by_column
 
-        chunks = scan([field.key for field in fields], checked_lanes)
+        chunks = scan([field.key for field in fields], checked_by_column)
         codes = ColumnCodes(fit_coders(specs, chunks, self.rounding))
         return {"shapes": {field.key: field.shape for field in fields}, "codes": codes.to_dict()}
 
@@ -93,7 +93,7 @@ class CodeColumns(FittedTransform):
                     f"{key!r} is {field.describe()}, but was fitted as {describe_shape(shape)}. Fit again."
                 )
             lengths = [sizes[name] for name in names]
-            tokens = Field(key, "tokens", "int64", (sum(lengths),), window=field.window, ahead=field.ahead)
+            tokens = field.derive(kind="tokens", dtype="int64", shape=(sum(lengths),))
             bounds = [_bound(codes, columns[name], field) for name in names]
             clamped = {
                 name: columns[name]["fitted"]["range"]
@@ -154,7 +154,7 @@ def _spec(field: Field, name: str, stated: Mapping[str, ColumnSpec]) -> ColumnSp
     return ColumnSpec(name, "float" if "float" in field.dtype else "int", hasnan=None if field.shape else True)
 
 
-def _lanes(values: Array, field: Field) -> Iterator[tuple[str, Array]]:
+def _by_column(values: Array, field: Field) -> Iterator[tuple[str, Array]]:
     """The cells of each dimension, with frames and time pooled."""
     names, cells = element_names(field), elements(values, field)
     if is_boxed(cells) and field.shape:
@@ -164,10 +164,10 @@ def _lanes(values: Array, field: Field) -> Iterator[tuple[str, Array]]:
 
 
 def _encode(codes: ColumnCodes, field: Field, clamped: Mapping[str, Sequence[float]], values: Array) -> Array:
-    lanes = dict(_lanes(values, field))
-    ids = np.concatenate([codes.encode(name, cells) for name, cells in lanes.items()], axis=1)
+    by_column = dict(_by_column(values, field))
+    ids = np.concatenate([codes.encode(name, cells) for name, cells in by_column.items()], axis=1)
     for name, (least, most) in clamped.items():
-        numbers = lanes[name].astype(np.float64, copy=False)
+        numbers = by_column[name].astype(np.float64, copy=False)
         if ((numbers < least) | (numbers > most)).any():
             warn(
                 f"column_codes: {name!r} has values outside {least:.6g} to {most:.6g}, the range of the fit. They get "
@@ -182,8 +182,10 @@ def _decode(codes: ColumnCodes, field: Field, lengths: Sequence[int], values: Ar
         found = "some ids are missing" if ids is None else f"it has {ids.shape[-1] if ids.ndim > 1 else 1} ids"
         raise DataError(f"{found}, but each value takes {sum(lengths)}. Pass that many, with any other axes in front.")
     cells = np.split(ids.reshape(-1, ids.shape[-1]), np.cumsum(lengths[:-1], dtype=int), axis=1)
-    lanes = [_as_stored(codes.decode(name, own), field) for name, own in zip(element_names(field), cells, strict=True)]
-    rows = np.stack(lanes, axis=1)
+    by_column = [
+        _as_stored(codes.decode(name, own), field) for name, own in zip(element_names(field), cells, strict=True)
+    ]
+    rows = np.stack(by_column, axis=1)
     if not is_boxed(rows):
         return rows.reshape(*ids.shape[:-1], *field.fixed_shape)
     if not field.shape:
@@ -214,9 +216,9 @@ def _as_stored(cells: Array, field: Field) -> Array:
 def _limits(codes: ColumnCodes, columns: Sequence[Mapping[str, Any]], field: Field) -> list[Limit]:
     ends = np.array([c["fitted"]["range"] if c["code_type"] == "float" else (np.nan, np.nan) for c in columns], float)
     low, high = ends.T.reshape(2, *field.fixed_shape)
-    ranges = [(lane, ids) for lane, column in enumerate(columns) for ids in codes.ranges(column["name"])]
+    ranges = [(place, ids) for place, column in enumerate(columns) for ids in codes.ranges(column["name"])]
     sizes = [stop - start for _, (start, stop) in ranges]
-    return [ValueRange(low, high, True), IdRanges(sizes, [lane for lane, _ in ranges])]
+    return [ValueRange(low, high, True), IdRanges(sizes, [place for place, _ in ranges])]
 
 
 def _bound(codes: ColumnCodes, column: Mapping[str, Any], field: Field) -> float:

@@ -196,7 +196,7 @@ class DecodeText(Transform):
         for field in schema.match(self.keys):
             if "int" not in field.dtype or not field.shape:
                 raise UsageError(f"{field.key!r} is {field.describe()}, and the step takes rows of integers.")
-            text = Field(field.key, "text", "string", field.shape[:-1], window=field.window)
+            text = field.derive(kind="text", dtype="string", shape=field.shape[:-1])
             yield Compute(text, [field], _from_bytes)
             yield Undo(Compute(field, [text], partial(_all_to_bytes, field), takes="columns"))
 

@@ -22,13 +22,17 @@ class _ReplaceTasks(Compute):
     old: Sequence[str]
 
     def check(self, dataset: Dataset) -> None:
-        """LeRobot lists its tasks, so there a misspelt one can be told before any work."""
-        listed = [source.native.get("lerobot", {}).get("tasks") for source in dataset.reader.sources]
-        if self.field.key == "task" and all(listed):
-            known = [text for tasks in listed for text in tasks]
+        """Where the sources list their tasks, a misspelt one can be told before any work."""
+        sources = dataset.reader.sources
+        if all(source.tasks and self.field.key in _instructions(source.schema) for source in sources):
+            known = [text for source in sources for text in source.tasks]
             for text in self.old:
                 if text not in known:
                     warn(f"set_task: the source has no task {text!r}. {suggest(text, known)}")
+
+
+def _instructions(schema: Schema) -> list[str]:
+    return [field.key for field in schema.with_role("instruction") if not field.is_numeric]
 
 
 @transform("set_task")
@@ -41,7 +45,7 @@ class SetTask(Transform):
 
     text: str | None = option(None, "The task of every frame that `replace` does not cover.")
     replace: Mapping[str, str] = option({}, "Old text to new text. Only a whole text matches.")
-    key: str | None = option(None, "The field. By default `task`, or the instruction of an RLDS dataset.")
+    key: str | None = option(None, "The field. By default the one whose role is `instruction`.")
 
     @model_validator(mode="after")
     def _has_a_text(self) -> SetTask:
@@ -54,12 +58,13 @@ class SetTask(Transform):
         return not self.replace or (self.text is None and not self.replace.keys() & self.replace.values())
 
     def bind(self, schema: Schema) -> Iterable[Part]:
-        field = pick(schema, [self.key], ["text"])[0] if self.key else next(iter(schema.with_role("instruction")), None)
-        if field is None:
-            if self.replace:
-                raise UsageError("there is no task or instruction to replace. Name its field with `key`.")
+        keys = [self.key] if self.key else _instructions(schema)
+        if not keys and self.replace:
+            keys = [schema.only("instruction", "key: KEY").key]
+        if not keys:
             yield Compute(Field("language_instruction", "text", "string", role="instruction"), [], lambda: self.text)
             return
+        field = pick(schema, keys, ["text"])[0]
         if field.shape:
             raise UsageError(f"{field.key!r} is {field.describe()}, and the step takes one text for each frame.")
         # A task that a conversion had filled in now says something, so it must survive the way back.

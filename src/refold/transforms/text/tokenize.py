@@ -105,9 +105,10 @@ class Tokenize(Transform):
             yield Note(f"the tokenizer has no pad token, so id {coder.pad_id} pads. Choose one with `pad_token`.")
         for text in fields:
             shape = (*text.shape, coder.width)
-            layout: dict[str, Any] = {"window": text.window, "rows": text.rows, "fill_side": coder.side}
-            tokens = Field(text.key, "tokens", "int64", shape, fill=coder.pad_id, **layout)
-            mask = Field(mask_key(text.key), "array", "bool", shape, **layout)
+            tokens = text.derive(
+                kind="tokens", dtype="int64", shape=shape, rows=text.rows, fill=coder.pad_id, fill_side=coder.side
+            )
+            mask = tokens.replace(key=mask_key(text.key), kind="array", dtype="bool", fill=0, role=None)
             earlier = [_checked_mask(schema[mask.key], text)] if mask.key in schema else []
             both = scratch(text.key)
             limits = partial(self._limits, coder)

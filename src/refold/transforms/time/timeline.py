@@ -13,7 +13,7 @@ from pydantic import model_validator
 
 from refold.data.column import ArrayColumn
 from refold.data.episode import Episode
-from refold.data.field import Field
+from refold.data.field import POSITION, ROLES, Field
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, dense
 from refold.errors import DataError, UsageError, listing
@@ -21,7 +21,7 @@ from refold.transforms.base import Transform, require_numbers, transform
 from refold.transforms.ops import Keep, Note, Part, StepContext
 from refold.transforms.options import Keys, option
 
-_OFTEN_IN_THE_LAST_FRAME = ("done", "success", "reward", "is_terminal")
+_END_MARKERS = ("done", "next.done", "is_terminal")
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,10 @@ class _Cut(Keep):
     def _positions(self, field: Field, length: int) -> Array | None:
         if field.key in ("is_first", "is_last"):
             return np.asarray(np.arange(length) == (0 if field.key == "is_first" else length - 1))
-        if field.native.get("lerobot", {}).get("key") != field.key:
-            return None
-        if field.key == "timestamp" and self.fps:
+        unit = field.native.get(POSITION, {}).get(field.key)
+        if unit == "seconds" and self.fps:
             return np.arange(length) / self.fps
-        return np.arange(length) if field.key == "frame_index" else None
+        return np.arange(length) if unit == "frames" else None
 
 
 @transform("trim")
@@ -66,7 +65,11 @@ class Trim(Transform):
 
     start: int = option(0, "The first frame to keep. A negative one counts from the end.")
     stop: int | None = option(None, "The frame after the last to keep. A negative one counts from the end.")
-    idle: Keys | None = option(None, "The fields that show whether the robot moves, as names or globs.")
+    idle: Keys | Literal[True] | None = option(
+        None,
+        "The fields that show whether the robot moves, as names, globs or the roles `action` and `state`. "
+        "`true` takes both roles, or with `rest: zero` the action.",
+    )
     threshold: float = option(0.001, "The most that any dimension of an idle frame lies from rest.", ge=0)
     rest: Literal["still", "zero"] = option(
         "still", "`still` is the value at that end of the episode, for positions. `zero` is for velocities and deltas."
@@ -76,7 +79,7 @@ class Trim(Transform):
     @model_validator(mode="after")
     def _cuts_something(self) -> Trim:
         if self.idle is None and self.model_fields_set & {"threshold", "rest", "margin"}:
-            raise ValueError("say which fields show motion with `idle: [KEY]`")
+            raise ValueError("say which fields show motion with `idle: true` or `idle: [KEY]`")
         if self.idle is None and not self.start and self.stop is None:
             raise ValueError("give `start`, `stop` or `idle`")
         if self.stop is not None and (self.start < 0) == (self.stop < 0) and self.stop <= self.start:
@@ -84,12 +87,21 @@ class Trim(Transform):
         return self
 
     def bind(self, schema: Schema) -> Iterable[Part]:
-        fields = schema.match(self.idle or ())
+        fields = self._watched(schema)
         for field in fields:
             require_numbers(field)
             if field.per_episode or field.is_ragged or field.is_picture:
                 raise UsageError(f"`idle` takes numbers of one shape per frame, but {field.key!r} is not.")
         yield _Cut(partial(self._kept, fields), fps=schema.fps)
+
+    def _watched(self, schema: Schema) -> list[Field]:
+        if self.idle is True:
+            moving = schema.with_role("action") + (schema.with_role("state") if self.rest == "still" else [])
+            return moving or [schema.only("action", "idle: [KEY]")]
+        by_role: dict[str, list[str]] = {
+            role: [field.key for field in schema.with_role(role)] for role in ROLES if role not in schema
+        }
+        return schema.match(key for name in self.idle or () for key in by_role.get(name) or [name])
 
     def _kept(self, fields: list[Field], episode: Episode) -> Frames | bool:
         frames = np.arange(len(episode))[self.start : self.stop]
@@ -104,6 +116,10 @@ class Trim(Transform):
             margin = self.margin + (self.rest == "still")
             frames = frames[max(0, left[0] - margin) : right[-1] + 1 + margin]
         return frames if len(frames) else False
+
+
+def _is_outcome(field: Field) -> bool:
+    return not field.per_episode and (field.role in ("reward", "success") or field.key in _END_MARKERS)
 
 
 def _numbers(episode: Episode, field: Field, frames: Frames) -> Array:
@@ -134,7 +150,7 @@ class Subsample(Transform):
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         every = self.every or self._every(schema.fps)
-        if ends := [key for key in schema if key.removeprefix("next.") in _OFTEN_IN_THE_LAST_FRAME]:
+        if ends := [key for key, field in schema.items() if _is_outcome(field)]:
             yield Note(f"{listing(ends)}: a value that only a skipped frame has, as the last often does, is lost.")
         yield _Cut(lambda episode: np.arange(0, len(episode), every), fps=schema.fps and schema.fps / every)
 

@@ -16,7 +16,7 @@ from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box, dense, resolve
 from refold.errors import UsageError
 from refold.transforms.base import Transform, require_numbers, transform
-from refold.transforms.ops import AcrossFrames, Compute, Part, scratch
+from refold.transforms.ops import Compute, FromColumns, Part, scratch
 from refold.transforms.options import Keys, option
 from refold.transforms.vector.dimensions import OnDimensions, width_of
 
@@ -51,7 +51,7 @@ class Window(OnDimensions):
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         offsets = np.arange(-self.history, self.future) * self.stride
-        across = partial(AcrossFrames, scope="window", back=self.history * self.stride, looks_ahead=self.future > 1)
+        across = partial(FromColumns, scope="window", back=self.history * self.stride, looks_ahead=self.future > 1)
         matched = schema.match(self.keys)
         # A mask goes with its field.
         masks = {mask_key(field.key) for field in matched if _mask_of(schema, field)}
@@ -151,8 +151,8 @@ class _RealPositions(Column):
 class GoalFrame(Transform):
     """Add `goal/KEY`: these fields as they are at one later frame of the episode. It has no inverse.
 
-    In training the frame is drawn evenly from those that follow, and in evaluation mode it is the last. On the
-    robot, pass `goal/KEY` in the observation. A goal image shares its camera's geometry and draws.
+    In training the frame is chosen at random from those that follow, and in evaluation mode it is the last. On the
+    robot, pass `goal/KEY` in the observation. A goal image shares its camera's geometry and random parameters.
 
     Example:
         goal_frame: {keys: [observation/image]}
@@ -169,7 +169,7 @@ class GoalFrame(Transform):
             if not field.key.startswith(GOAL_PREFIX) and key not in schema:
                 goal = field.replace(key=key, camera=field.camera or (field.key if field.is_picture else None))
                 column = partial(_Goal, field, share, self.within)
-                yield AcrossFrames(goal, [field, share], column, scope="window", looks_ahead=True)
+                yield FromColumns(goal, [field, share], column, scope="window", looks_ahead=True)
 
 
 class _Goal(Column):

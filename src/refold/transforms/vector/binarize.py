@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
-from refold.data.column import Column, Reading
-from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.data.values import Array, Frames, dense
-from refold.errors import DataError, located
+from refold.data.values import Array
+from refold.errors import DataError
 from refold.transforms.base import transform
 from refold.transforms.ops import AcrossFrames, Compute, Part
 from refold.transforms.options import option
@@ -53,14 +51,13 @@ class Binarize(OnDimensions):
     def bind(self, schema: Schema) -> Iterable[Part]:
         for field in self.fields(schema):
             if self.method == "settled":
-                yield AcrossFrames(field, [field], partial(self._column, field))
+                yield AcrossFrames(field, [field], partial(self._decide, field))
             else:
                 yield Compute(field, [field], partial(self._decide, field), takes="arrays")
 
-    def _column(self, field: Field, episode: Episode) -> Column:
-        return _WholeEpisode(episode, field, partial(self._decide, field))
-
-    def _decide(self, field: Field, values: Array) -> Array:
+    def _decide(self, field: Field, values: Array | list[Any]) -> Array:
+        if isinstance(values, list):
+            raise DataError("it is absent, or of another length, in some frames. Use `method: threshold`.")
         vectors = as_vectors(values, field)
         treated = self.treated(field, vectors.shape[-1])
         require_finite(vectors, treated, np.arange(len(vectors)) if self.method == "settled" else None)
@@ -77,23 +74,3 @@ class Binarize(OnDimensions):
             decided = np.take_along_axis(np.where(settled, is_open, vectors), following, axis=0)
         decided = 1 - decided if self.flip else decided
         return np.where(treated, decided, vectors).astype(field.dtype).reshape(np.shape(values))
-
-
-class _WholeEpisode(Column):
-    """A function of all the frames of a column, worked out when the first of them is read."""
-
-    def __init__(self, episode: Episode, field: Field, function: Callable[[Array], Array]) -> None:
-        self._source, self._length = episode.columns[field.key], len(episode)
-        self._field, self._function = field, function
-        self.frame_bytes = self._source.frame_bytes
-
-    @cached_property
-    def _values(self) -> Array:
-        with located(field=self._field.key):
-            values = dense(Reading().get(self._source, np.arange(self._length)), self._field)
-            if values is None:
-                raise DataError("it is absent, or of another length, in some frames. Use `method: threshold`.")
-            return self._function(values)
-
-    def read(self, frames: Frames, reading: Reading) -> Array:
-        return self._values[frames]

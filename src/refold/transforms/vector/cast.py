@@ -56,8 +56,8 @@ def convert(values: Array, dtype: str, rounding: Rounding | None = None, clip: b
     """`values.astype(dtype)`, except that a value which would change is an error unless allowed."""
     values, target = np.asarray(values), np.dtype(dtype)
     from_float = values.dtype.kind == "f"
-    mend_range = "Choose a wider dtype, or add `clip: true`."
-    mend_fraction = "Add `rounding: nearest` or `rounding: truncate`."
+    fix_range = "Choose a wider dtype, or add `clip: true`."
+    fix_fraction = "Add `rounding: nearest` or `rounding: truncate`."
 
     def refuse(bad: Array, cause: str, remedy: str) -> None:
         if bad.any():
@@ -69,9 +69,9 @@ def convert(values: Array, dtype: str, rounding: Rounding | None = None, clip: b
             result = values.astype(target)
             overflowed = np.isinf(result) & np.isfinite(values)
             if not clip:
-                refuse(overflowed, "is out of range for", mend_range)
+                refuse(overflowed, "is out of range for", fix_range)
             if not from_float and not rounding:
-                refuse((result.astype(values.dtype) != values) & ~overflowed, "would be rounded in", mend_fraction)
+                refuse((result.astype(values.dtype) != values) & ~overflowed, "would be rounded in", fix_fraction)
         return np.where(overflowed, np.copysign(largest, result), result).astype(target)
 
     whole = values
@@ -79,7 +79,7 @@ def convert(values: Array, dtype: str, rounding: Rounding | None = None, clip: b
         refuse(np.isnan(values), "cannot be held by", "Keep the field a float.")
         whole = (np.trunc if rounding == "truncate" else np.rint)(values.astype(np.float64))
         if not rounding:
-            refuse(whole != values, "would lose its fraction in", mend_fraction)
+            refuse(whole != values, "would lose its fraction in", fix_fraction)
     low, high = (0, 1) if target.kind == "b" else (int(np.iinfo(target).min), int(np.iinfo(target).max))
     if from_float:
         below, above = whole < float(low), whole >= float(high + 1)  # The largest int64 is no float64.
@@ -89,7 +89,7 @@ def convert(values: Array, dtype: str, rounding: Rounding | None = None, clip: b
         below = whole < whole.dtype.type(max(low, own.min))
         above = whole > whole.dtype.type(min(high, own.max))
     if not clip:
-        refuse(below | above, "is out of range for", mend_range)
+        refuse(below | above, "is out of range for", fix_range)
     result = np.where(below | above, 0, whole).astype(target)
     result[below], result[above] = low, high
     return result

@@ -9,11 +9,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from refold.data.field import Field, Shape, mask_key
+from refold.data.field import Field, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array, box, dense, elements, lead_shape, resolve
 from refold.errors import DataError, UsageError
 from refold.transforms.base import Transform, require_unused, transform
+from refold.transforms.meaning import with_dimensions
 from refold.transforms.ops import Compute, Move, Part, Undo
 from refold.transforms.options import Keys, option
 from refold.transforms.vector.cast import convert
@@ -22,6 +23,7 @@ from refold.transforms.vector.dimensions import (
     pick_numbers,
     restore,
     state_its_shape,
+    width_of,
 )
 
 
@@ -56,7 +58,7 @@ class Concat(Transform):
                     f"{keys[0]!r} is {parts[0].describe()}, but {part.key!r} is {part.describe()}. {remedy}"
                 )
         ends = list(accumulate((shape[-1] for shape in shapes), initial=0))
-        joined = self._joined(parts, (*shapes[0][:-1], ends[-1]))
+        joined = self._joined(parts, shapes)
         yield Compute(joined, parts, partial(self._join_columns, parts, shapes, joined.dtype), takes="columns")
         masks = [schema[mask_key(key)] for key in keys if joined.window and mask_key(key) in schema]
         if masks:
@@ -74,19 +76,19 @@ class Concat(Transform):
             else:
                 yield Undo(Compute(part, [joined], partial(_cut, dims, len(joined.shape), part), takes="arrays"))
 
-    def _joined(self, parts: Sequence[Field], shape: Shape) -> Field:
+    def _joined(self, parts: Sequence[Field], shapes: Sequence[tuple[int, ...]]) -> Field:
         dtypes = [part.dtype for part in parts]
         floats = [dtype for dtype in dtypes if "float" in dtype]
-        names = [name for part in parts for name in ((part.names or ()) if part.shape else [part.key])]
-        return Field(
-            self.into,
-            "tokens" if all(part.kind == "tokens" for part in parts) and not self.allow_missing else "array",
-            np.result_type(*(floats or (["float64"] if self.allow_missing else dtypes))).name,
-            shape,
-            window=parts[0].window,
-            ahead=parts[0].ahead,
-            names=tuple(names) if len(names) == shape[-1] and any(part.names for part in parts) else None,
+        roles = {part.role for part in parts if part.role and (part.key == self.into or self.into not in self.keys)}
+        joined = parts[0].derive(
+            key=self.into,
+            kind="tokens" if all(part.kind == "tokens" for part in parts) and not self.allow_missing else "array",
+            dtype=np.result_type(*(floats or (["float64"] if self.allow_missing else dtypes))).name,
+            shape=(*shapes[0][:-1], sum(shape[-1] for shape in shapes)),
+            role=roles.pop() if len(roles) == 1 else None,
         )
+        flat = [part.replace(shape=shape) if part.shape else part for part, shape in zip(parts, shapes, strict=True)]
+        return with_dimensions(joined, [(part, range(width_of(part) or 0)) for part in flat])
 
     def _join_columns(
         self, parts: Sequence[Field], shapes: Sequence[tuple[int, ...]], dtype: str, *columns: Array

@@ -28,6 +28,7 @@ from refold.transforms.vector.dimensions import (
     restore,
     width_of,
 )
+from refold.transforms.vector.pairing import pair_by_name, pairing_notes
 
 
 @transform("delta")
@@ -41,8 +42,10 @@ class Delta(OnDimensions):
         delta: {keys: [action], state: observation/state, skip: [-1]}
     """
 
-    state: str | None = option(None, "The field to subtract. By default `observation/state` or `observation.state`.")
-    state_dims: Dims | None = option(None, "The state's dimension for each treated one. By default, the same number.")
+    state: str | None = option(None, "The field to subtract. By default the one whose role is `state`.")
+    state_dims: Dims | None = option(
+        None, "The state's dimension for each treated one. By default, that of the same name, or else number."
+    )
     state_step: int | None = option(None, "Which step of a windowed state to subtract. By default, the present frame.")
     wrap: StrictBool | tuple[StrictBool, ...] | Dims = option(
         False, "The angles, whose difference goes the short way round: true for all, a mask, or their numbers or names."
@@ -58,7 +61,7 @@ class Delta(OnDimensions):
         return self
 
     def bind(self, schema: Schema) -> Iterable[Part]:
-        state = schema[self.state or ("observation.state" if "observation.state" in schema else "observation/state")]
+        state = schema[self.state] if self.state else schema.only("state", "state: KEY")
         require_numbers(state)
         if len(state.shape) > 1:
             raise UsageError(
@@ -78,7 +81,8 @@ class Delta(OnDimensions):
                 raise UsageError(f"{field.key!r} less itself is 0. Leave it out of `keys`.")
             pairs = cache(partial(self._pairs, field, state))
             if (width := width_of(field)) and (state_width := width_of(state)):
-                pairs(width, state_width)  # So that wrong options fail in the plan.
+                own, theirs, _ = pairs(width, state_width)  # Wrong options fail here, in the plan.
+                yield from pairing_notes(field, own, state, theirs, is_stated=self.state_dims is not None)
             relative = float_field(field)
             shift = partial(self._shift, pairs, state.key)
             yield Compute(relative, [field, current], partial(shift, -1, relative), takes="arrays")
@@ -99,12 +103,13 @@ class Delta(OnDimensions):
     def _pairs(self, field: Field, state: Field, width: int, state_width: int) -> tuple[Array, Array, Array]:
         """The treated dimensions, the state's for each, and which of them are angles."""
         own = np.flatnonzero(self.treated(field, width))
-        theirs = own if self.state_dims is None else np.array(positions(self.state_dims, state, state_width), int)
+        dims = pair_by_name(field, own, state) if self.state_dims is None else self.state_dims
+        theirs = own if dims is None else np.array(positions(dims, state, state_width), int)
         if len(theirs) != len(own):
             raise UsageError(
                 f"`state_dims` has {len(theirs)} entries. Give {len(own)}: one for each treated dimension."
             )
-        unsaid = self.state_dims is None and self.chosen(field, width) is None
+        unsaid = dims is None and self.chosen(field, width) is None
         if (theirs >= state_width).any() or (unsaid and width != state_width):
             raise UsageError(
                 f"{field.key!r} has {width} dimensions and {state.key!r} has {state_width}. "

@@ -84,9 +84,7 @@ class Discretize(FittedTransform):
     def bind(self, schema: Schema) -> Iterable[Part]:
         for field in pick_numbers(schema, self.keys):
             edges = self._edges(field)
-            tokens = Field(
-                field.key, "tokens", "int64", field.shape, window=field.window, ahead=field.ahead, names=field.names
-            )
+            tokens = field.derive(kind="tokens", dtype="int64", shape=field.shape, names=field.names)
             limits = partial(self._limits, edges, field)
             yield ComputeWithLimits(tokens, [field], partial(self._encode, edges), takes="arrays", limits=limits)
             decode = partial(self._decode, (edges[..., :-1] + edges[..., 1:]) / 2, field)

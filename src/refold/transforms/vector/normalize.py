@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import model_validator
 
-from refold.data.field import Field, describe_shape, mask_key, shape_fits
+from refold.data.field import Field, Role, describe_shape, mask_key, shape_fits
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, RefoldError, UsageError, listing, warn
@@ -87,7 +87,8 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
         for key in self.entries or ():
             if key not in [field.key for field in fields]:
                 raise UsageError(f"`entries` names {key!r}, which is not among `keys`. Write it as {{FIELD: NAME}}.")
-        return fields
+        # A file's one `state` is not that of a field which is only a part of the state. The plan keeps the roles.
+        return [f.replace(role=None) if f.role and len(schema.with_role(f.role)) > 1 else f for f in fields]
 
     def fit(self, schema: Schema, scan: Scan) -> Any:
         fields = self.fields(schema)
@@ -132,10 +133,11 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
             if not self.needs_data:
                 yield from self.nearly_constant(field, found, treated)
 
-    def entry(self, key: str) -> Entry:
+    def entry(self, field: Field) -> Entry:
+        key = field.key
         if not isinstance(self.statistics, Mapping):
             return dict(state_of(self.state, key))
-        if name := _entry_name(key, self.statistics, self.entries or {}):
+        if name := _entry_name(key, self.statistics, self.entries or {}, field.role):
             return self.statistics[name]
         raise UsageError(
             f"the statistics are of {listing(self.statistics)}, not of {key!r}. "
@@ -144,7 +146,7 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
 
     def statistics_of(self, field: Field) -> tuple[dict[str, Array], Array]:
         """The field's statistics, checked against it, and the dimensions to treat."""
-        entry = self.entry(field.key)
+        entry = self.entry(field)
         remedy = "Fit the recipe again." if self.needs_data else "Use this field's own, or remove `statistics` and fit."
         needed = [*self.ends, *(("min", "max") if self.constant == "zero_unused" else ())]
         if missing := [name for name in needed if name not in entry]:
@@ -176,8 +178,10 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
         return found, treated
 
 
-def _entry_name(key: str, statistics: Mapping[str, Entry], renamed: Mapping[str, str]) -> str | None:
-    names = [str(renamed[key])] if key in renamed else usual_names(key)
+def _entry_name(
+    key: str, statistics: Mapping[str, Entry], renamed: Mapping[str, str], role: Role | None = None
+) -> str | None:
+    names = [str(renamed[key])] if key in renamed else usual_names(key, role)
     return next((name for name in names if name in statistics), None)
 
 

@@ -13,6 +13,7 @@ from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, UsageError
 from refold.transforms.base import Transform, require_unused, transform
+from refold.transforms.meaning import with_dimensions
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, option
 from refold.transforms.vector.dimensions import (
@@ -45,13 +46,14 @@ class PadDims(Transform):
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         for field in pick_numbers(schema, self.keys, ("array", "tokens")):
-            if (width_of(field) or 0) > self.width:
+            if (width := width_of(field) or 0) > self.width:
                 raise UsageError(f"{field.key!r} is {field.describe()}, wider than {self.width}. Raise `width`.")
             if "float" not in field.dtype and restore(np.array([self.value]), field) != self.value:
                 raise UsageError(f"{field.key!r} is {field.dtype}, which cannot hold {self.value}. Change `value`.")
-            padded = field.replace(shape=(*field.shape[:-1], self.width), names=None)
+            runs = [(field, range(width)), (None, range(width, self.width))]
+            padded = with_dimensions(field.replace(shape=(*field.shape[:-1], self.width)), runs)
             if self.add_mask:
-                real = Field(f"{field.key}_dim_mask", dtype="bool", shape=padded.shape, window=field.window)
+                real = field.derive(key=f"{field.key}_dim_mask", dtype="bool", shape=padded.shape, fill=0)
                 require_unused(schema, real.key)
                 yield Compute(real, [field], partial(self._mark, field), takes="arrays")
             yield Compute(padded, [field], partial(self._pad, field), takes="arrays")

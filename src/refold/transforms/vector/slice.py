@@ -14,6 +14,7 @@ from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, UsageError
 from refold.transforms.base import Transform, require_unused, transform
+from refold.transforms.meaning import with_dimensions
 from refold.transforms.ops import Compute, Move, Part, Undo, scratch
 from refold.transforms.options import option
 from refold.transforms.vector.dimensions import (
@@ -91,13 +92,12 @@ class Slice(Transform):
 
 
 def _part(whole: Field, key: str, place: int | slice) -> Field:
-    if isinstance(place, int):
-        return Field(
-            key, whole.kind, whole.dtype, whole.shape[:-1], window=whole.window, ahead=whole.ahead, unit=whole.unit
-        )
-    width = len(range(width_of(whole) or 0)[place])
-    names = whole.names[place] if whole.names and whole.kind != "category" else whole.names
-    return _part(whole, key, 0).replace(shape=(*whole.shape[:-1], width), names=names)
+    dims = range(place, place + 1) if isinstance(place, int) else range(width_of(whole) or 0)[place]
+    shape = whole.shape[:-1] if isinstance(place, int) else (*whole.shape[:-1], len(dims))
+    part = whole.derive(key=key, kind=whole.kind, dtype=whole.dtype, shape=shape, unit=whole.unit)
+    if whole.kind == "category":
+        return part.replace(names=whole.names)
+    return part if shape and isinstance(place, int) else with_dimensions(part, [(whole, dims)])
 
 
 def _take(place: int | slice | Array, width: int, values: Array) -> Array:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.field import Role
+from refold.data.schema import Schema
 from refold.errors import DataError, UsageError, listing, located, suggest, warn
 from refold.statistics import Moments
 from refold.storage import Location, PathLike, as_location
@@ -21,14 +23,24 @@ LAYOUTS = ("openvla", "openpi", "lerobot")
 
 _STATISTIC = re.compile(r"min|max|mean|std|mask|count|q[\d.]+")
 _OCTO_NAMES = {"p01": "q01", "p99": "q99"}
-_ACTIONS = ("action", "actions")
-_STATES = ("observation/state", "observation.state", "state", "observation/proprio", "proprio")
-_NAMES_BY_LAYOUT = {"openvla": ("action", "proprio"), "openpi": ("actions", "state"), "lerobot": ("action", _STATES[1])}
+_FILE_NAMES: Mapping[Role | None, tuple[str, ...]] = {
+    "action": ("action", "actions"),
+    "state": ("observation/state", "observation.state", "state", "observation/proprio", "proprio"),
+}
+_NAMES_BY_LAYOUT = {
+    "openvla": {"action": "action", "state": "proprio"},
+    "openpi": {"action": "actions", "state": "state"},
+    "lerobot": {"action": "action", "state": "observation.state"},
+}
 
 
-def usual_names(key: str) -> list[str]:
-    """What a file may call the field `key`, best first."""
-    return [key, key.replace("/", "."), *next((names for names in (_ACTIONS, _STATES) if key in names), ())]
+def _role_in_files(key: str) -> Role | None:
+    return next((role for role, names in _FILE_NAMES.items() if key in names), None)
+
+
+def usual_names(key: str, role: Role | None = None) -> list[str]:
+    """What a file may call the field `key`, best first. Give a `role` only if no other field has it."""
+    return [key, key.replace("/", "."), *_FILE_NAMES.get(role or _role_in_files(key), ())]
 
 
 def read_statistics(path: PathLike | Location, dataset: str | None) -> dict[str, Entry]:
@@ -89,15 +101,20 @@ def _merged_episodes(file: Location) -> dict[str, Entry]:
     return {key: {"min": m.min, "max": m.max, "mean": m.mean, "std": m.std, "count": m.n} for key, m in merged.items()}
 
 
-def laid_out(entries: Mapping[str, Entry], layout: str, dataset: str, episodes: int | None) -> dict[str, Any]:
+def laid_out(
+    entries: Mapping[str, Entry], schema: Schema, layout: str, dataset: str, episodes: int | None
+) -> dict[str, Any]:
     """The JSON of a file in one of the layouts, from entries by field."""
     if layout not in LAYOUTS:
         raise UsageError(f"statistics have no format {layout!r}. {suggest(layout, LAYOUTS)}")
-    action, state = _NAMES_BY_LAYOUT[layout]
+    roles = {key: _role_in_files(key) for key in entries}
+    for role in _FILE_NAMES:
+        if role and role not in roles.values() and len(fields := schema.with_role(role)) == 1:
+            roles[fields[0].key] = role
     needed = ("mean", "std", "min", "max", "q01", "q99")[: {"openpi": 2, "lerobot": 4, "openvla": 6}[layout]]
     named: dict[str, Entry] = {}
     for key, entry in entries.items():
-        name = action if key in _ACTIONS else state if key in _STATES else key
+        name = _NAMES_BY_LAYOUT[layout].get(roles[key] or "", key)
         name = name.replace("/", ".") if layout == "lerobot" else name
         if name in named:
             raise UsageError(f"{layout} calls both {key!r} and another field {name!r}. Rename one of them.")

@@ -1,0 +1,32 @@
+"""A preset finds its inputs by their roles, on a dataset whose keys no format knows."""
+
+import numpy as np
+import pytest
+
+import refold
+from refold import Field
+from refold.recipe.presets import POLICIES
+from refold.testing import make_dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore::refold.RefoldWarning")
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_preset_needs_no_edits(name, tokenizer):
+    def dataset_of(camera, state, action, text):
+        vectors = [Field(state, shape=(3,), role="state"), Field(action, shape=(3,), role="action")]
+        return make_dataset(
+            [Field(camera, "image", "uint8", (8, 8, 3)), *vectors, Field(text, "text", "string", role="instruction")]
+        )
+
+    preset = refold.Recipe.load(name, tokenizer=None if name == "gr00t" else tokenizer)
+    results = []
+    for keys in [("cams/top", "joints", "cmd", "goal_text"), ("cams/top", "observation/state", "action", "task")]:
+        dataset = dataset_of(*keys)
+        fitted = refold.Recipe.from_dict(preset.fit(dataset).to_dict())
+        batch = next(iter(refold.Loader(dataset, fitted, batch_size=1, shuffle=False)))
+        observation = dataset[0].frame(0)
+        del observation[keys[2]]
+        inputs, trace = fitted.stream()(observation)
+        results.append([inputs, batch["action"], fitted.invert({"action": batch["action"][0]}, trace)[keys[2]]])
+    np.testing.assert_equal(*results)
