@@ -87,7 +87,7 @@ def cost(what, source, frames, *flags):
         return [REFOLD, "run", source, fresh(), "--workers=1", *flags]
 
     warm(source)
-    start_up = cpu_seconds(REFOLD, "inspect", source)
+    start_up = cpu_seconds(sys.executable, "-c", "import sys, refold, refold.cli; refold.open(sys.argv[1])", source)
     seconds = (cpu_seconds(*command()) - start_up) / frames
     size = sum(file.stat().st_size for file in source.iterdir()) / frames
     detail = (

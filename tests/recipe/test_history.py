@@ -28,7 +28,7 @@ STEPS = [*INVERTIBLE, BINARIZE, TRIM, {"subsample": {"every": 2}}, {"filter": {"
 
 def recording(seed=0):
     rng = np.random.default_rng(seed)
-    vectors = {key: rng.normal(3, 2, (2, 24, 2)) for key in (STATE, "action")}
+    vectors = {key: rng.normal(3, 1, (2, 24, 2)) for key in (STATE, "action")}
     pictures = rng.integers(0, 256, (2, 24, 4, 6, 3), np.uint8)
     return make_dataset(FIELDS, [{IMAGE: pictures[n], **{k: v[n] for k, v in vectors.items()}} for n in range(2)])
 
@@ -156,3 +156,10 @@ def test_an_output_is_not_reused_for_another_way_of_reading(tmp_path):
     refold.rewrite(tmp_path / "log.csv", tmp_path / "out")
     with pytest.raises(UsageError, match="another job"):
         refold.rewrite(refold.open(tmp_path / "log.csv", missing="-999"), tmp_path / "out")
+
+
+def test_a_check_skips_the_applied_steps_too(cli, tmp_path):
+    steps = recipe({"normalize": {"keys": "action", "method": "min_max", "clip": True}}).fit(recording())
+    steps.save(tmp_path / "fitted.json")
+    refold.rewrite(recording(), tmp_path / "out", steps, to="rlds")
+    assert "values-clipped" not in cli("check", tmp_path / "out", "--recipe", tmp_path / "fitted.json", "--json").out

@@ -132,9 +132,13 @@ class Check:
             repairs = Recipe(recipe.fields, recipe.prepare)
             recipe = Recipe(recipe.fields) if repairs.needs_fitting else repairs
         source = self.dataset.reader.name
-        self.plan = recipe.plan(self.dataset.schema, source if source in recipe.fits else None)
+        if self.dataset.history and recipe.steps:  # Like the loader, it skips the steps that are already applied.
+            self.plan = recipe.for_training(self.dataset)[1][source][1]
+            self.plan.warn()
+        else:
+            self.plan = recipe.plan(self.dataset.schema, source if source in recipe.fits else None)
         self.plan.check(self.dataset)
-        self._recipe, self.monitors = recipe, monitors_of(recipe, self.plan)
+        self._recipe, self.monitors = recipe, monitors_of(self.plan)
         self.repairs = Plan(self.plan.input, [step for step in self.plan.steps if step.section != "transforms"])
         """The steps of `fields` and `prepare`."""
         self._declared = Plan(self.plan.input, [step for step in self.plan.steps if step.section == "fields"]).schema

@@ -20,7 +20,6 @@ from refold.data.values import Array
 from refold.errors import listing
 from refold.media.warp import Warp
 from refold.recipe.plan import Plan, Step
-from refold.recipe.recipe import Recipe
 from refold.transforms.base import Transform
 from refold.transforms.image.geometry import Geometric
 from refold.transforms.limits import ComputeWithLimits, IdRanges, TextLimit, ValueRange
@@ -214,9 +213,9 @@ class ScaleMonitor(Monitor):
             )
 
 
-def monitors_of(recipe: Recipe, plan: Plan) -> list[Monitor]:
+def monitors_of(plan: Plan) -> list[Monitor]:
     monitors: list[Monitor] = []
-    for number, (listed, step) in enumerate(zip(recipe.steps, plan.steps, strict=False)):
+    for number, (listed, step) in enumerate(zip(plan.listed, plan.steps, strict=True)):
         site = number, step, listed.transform
         for op in step.ops:
             if isinstance(op, ComputeWithLimits):

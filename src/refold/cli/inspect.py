@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from refold.cli import shared
 from refold.cli.printing import counted, say, say_schema, say_table, size_text
+from refold.data.history import Rewrite
 from refold.errors import listing
 
 if TYPE_CHECKING:
@@ -86,11 +87,5 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
         "bytes": sum(info.size for info in reader.files.values()),
         "splits": dataset.splits,
         **dataset.schema.portable().to_dict(),
-        "rewritten_by": [_applied_steps(entry) for entry in dataset.history],
+        "rewritten_by": [Rewrite.from_dict(entry).step_names for entry in dataset.history],
     }
-
-
-def _applied_steps(entry: Any) -> list[str]:
-    recipe = entry.get("recipe", {})
-    steps = [name for section in ("prepare", "transforms") for step in recipe.get(section, []) for name in step]
-    return (["fields"] * ("fields" in recipe) + steps)[: entry.get("applied")]

@@ -37,7 +37,9 @@ class Route:
         self.source, self._recipe_steps = source, steps
         self._identity = fingerprint([step.transform.identity() for step in source.steps]) if source.steps else None
         whole = [*source.steps, *steps]
-        self._overlap = overlap = Overlap.find(History.of(source.dataset), whole, len(source.steps))
+        self._overlap = overlap = Overlap.find(
+            History.of(source.dataset) if whole else History(), whole, len(source.steps)
+        )
         self._done, later = whole[: overlap.count], max(overlap.count, len(source.steps))
         self._left = [*whole[overlap.count : later], *source.alignment, *whole[later:]]
         if overlap.done:

@@ -15,6 +15,7 @@ from refold.data.column import Column, Reading, as_slice
 from refold.data.dataset import Reader, Shard
 from refold.data.episode import Episode
 from refold.data.field import Field, element_names
+from refold.data.history import Rewrite
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box, is_boxed
 from refold.errors import DataError, MetadataError
@@ -39,7 +40,7 @@ class TableFile(ABC):
         record = record if record and record.manifest == file.name else None
         self.recorded = Schema.from_dict(record.output) if record else None
         """What we wrote into it, if we did."""
-        sources = [entry.get("source", {}).get("schema", {}) for entry in (record.history if record else ())]
+        sources = [Rewrite.from_dict(entry).source.get("schema", {}) for entry in (record.history if record else ())]
         fields = (pair for schema in sources for pair in schema.get("fields", {}).items())
         self.once_whole = {key for key, field in fields if "int" in field.get("dtype", "")}
         """Their missing cells stay None though a step has made them floats, since no inverse can take NaN back."""
