@@ -324,7 +324,7 @@ def test_merging_reports_how_the_sources_differ(tmp_path, cli):
     second = write_numbered(tmp_path / "b", [4], first=50)
     write_video(next(second.rglob("*.mp4")), range(50, 54), size=(96, 128))
     features = read_json(second / "meta/info.json")["features"]
-    edit_info(second, features={**features, "action": {**features["action"], "names": ["wave", "number"]}})
+    edit_info(second, features={**features, "action": {**features["action"], "names": ["wave", "grip"]}})
     result = cli("run", first, second, tmp_path / "out")
     assert result.status == 2 and not (tmp_path / "out").exists()
     for difference in (f"{WRIST}: it is missing from b", "(96, 128, 3) in b", "action: its dimensions are"):
