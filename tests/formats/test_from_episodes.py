@@ -177,3 +177,14 @@ def test_nothing_is_resumed_or_reused(tmp_path, to, is_merged):
     assert_same_episodes(list(refold.open(tmp_path / "out"))[:3], list(data(2)), ["action"])
     with pytest.raises(refold.UsageError, match="overwrite"):
         refold.rewrite([data(3), *others], tmp_path / "out", to=to, fps=5)
+
+
+@pytest.mark.parametrize("to", ["rlds", "lerobot"])
+def test_an_output_is_inverted_within_its_format_and_keeps_its_keys(tmp_path, cli, to):
+    for name, steps in (("plain", recipe()), ("scaled", recipe({"normalize": ["arm/targets"]}))):
+        refold.rewrite(in_memory(), tmp_path / name, steps, to=to)
+    assert cli("invert", tmp_path / "scaled", tmp_path / "back").status == 0
+    back, plain = refold.open(tmp_path / "back"), refold.open(tmp_path / "plain")
+    assert back.schema == plain.schema
+    np.testing.assert_allclose(back[1]["action"], take(1)["arm/targets"], atol=1e-5)
+    assert_same_episodes(list(back), list(plain), [key for key in plain.schema if key != "action"])

@@ -39,6 +39,8 @@ class Output:
     """No step changes or drops anything."""
     computed: Collection[str] = ()
     """The keys whose values some step has changed or made."""
+    by_meaning: bool = False
+    """The keys are not those of the source's format, so the fields are named by what they mean."""
 
 
 class EpisodeSurvey(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refold.data.column import Column
+from refold.data.conventions import Conventions
 from refold.data.derived import Derived
 from refold.data.episode import Episode
 from refold.data.field import CONVERTED, Field, Shape
@@ -42,15 +43,15 @@ class Conversion:
         self.notes: list[str] = []
         self.keys: dict[str, str] = {}
         """What each field that is kept will be called."""
-        self.is_foreign = output.source.reader.format != target
+        self.is_foreign = output.by_meaning or output.source.reader.format != target
         """The source is in another format."""
-        self.is_return = self.is_foreign and target in output.source.native
+        self.is_return = self.is_foreign and not output.by_meaning and target in output.source.native
         """The source was converted from `target`, and now goes back."""
         others = {name: notes for name, notes in output.source.native.items() if name != target}
         self.remembered: Mapping[str, Any] = {} if self.is_return else others
         """What other formats said of the dataset, kept for a later way back."""
         readers = output.source.reader.sources
-        self.conventions = readers[0].conventions
+        self.conventions = Conventions() if output.by_meaning else readers[0].conventions
         self.paths = {key: self.conventions.path(field) for key, field in output.schema.items()}
         """The keys that trainers already go by, with slashes between their groups. None for any other."""
         loose = [field for key, field in output.schema.items() if self.is_foreign and not self.paths[key]]

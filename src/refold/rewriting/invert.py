@@ -8,6 +8,7 @@ from typing import NamedTuple
 from refold.data.dataset import Dataset
 from refold.data.history import Rewrite
 from refold.errors import UsageError, located
+from refold.formats.base import FORMATS, Format
 from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
 from refold.recipe.history import History
 from refold.rewriting.job import Job
@@ -36,5 +37,9 @@ def plan_inversion(dataset: Dataset, dest: Location, to: str | None, skip_bad: b
     stage = history.stages[number]
     # The steps know their fields by the first format's keys, so that is the format to go back to.
     usual = stage.rewrite.source["format"] if history.is_converted_since(number) else dataset.reader.written_as
-    job = Job(dataset, dest, unwinding.plan, to or usual, Rewrite(undid=stage.position), skip_bad=skip_bad)
+    by_meaning = usual not in FORMATS or FORMATS[usual].writer is Format.writer  # It cannot be written.
+    to = to or (dataset.reader.written_as if by_meaning else usual)
+    job = Job(
+        dataset, dest, unwinding.plan, to, Rewrite(undid=stage.position), skip_bad=skip_bad, by_meaning=by_meaning
+    )
     return Inversion(job, unwinding.undone, unwinding.stayed)

@@ -43,6 +43,7 @@ class Job:
     options: Mapping[str, Any] = field(default_factory=dict)
     skip_bad: bool = False
     left_for_loader: tuple[str, ...] = ()
+    by_meaning: bool = False
     run: str | None = field(default_factory=partial(secrets.token_hex, 8))
     """It writes only while the destination's claim names this run. None for a trial, which claims nothing."""
 
@@ -77,7 +78,8 @@ class Job:
         is_copy = whole and all(step.section == "fields" for step in self.plan.steps)
         computed = {key for key, lineage in self.plan.lineage.items() if lineage.computed_by}
         folder = self.folder.guarded(self.check_claim) if self.run else self.folder
-        return writer_class(Output(self.dataset, self.schema, folder, self.tasks, self.options, is_copy, computed))
+        output = Output(self.dataset, self.schema, folder, self.tasks, self.options, is_copy, computed, self.by_meaning)
+        return writer_class(output)
 
     def check_claim(self) -> None:
         """Keeps a process that was stalled or cut off from writing into the output of the run that took over."""
