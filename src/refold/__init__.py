@@ -35,10 +35,10 @@ if TYPE_CHECKING:
     from refold.rewriting.rewrite import rewrite as rewrite
     from refold.storage.location import Location as Location
     from refold.tokens.column_codes import ColumnCodes as ColumnCodes
+    from refold.transforms.across_frames import AcrossFrames as AcrossFrames
     from refold.transforms.base import FieldTransform as FieldTransform
     from refold.transforms.base import FittedTransform as FittedTransform
     from refold.transforms.base import Transform as Transform
-    from refold.transforms.ops import AcrossFrames as AcrossFrames
     from refold.transforms.ops import Compute as Compute
     from refold.transforms.ops import Keep as Keep
     from refold.transforms.ops import Move as Move
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from refold.transforms.ops import scratch as scratch
 
 _MODULES = {
-    "AcrossFrames": "transforms.ops",
+    "AcrossFrames": "transforms.across_frames",
     "Column": "data.column",
     "ColumnCodes": "tokens.column_codes",
     "Compute": "transforms.ops",

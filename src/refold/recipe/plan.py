@@ -18,9 +18,10 @@ from refold.data.schema import Schema
 from refold.errors import UsageError, located, warn
 from refold.recipe.portable import PortableStep
 from refold.recipe.steps import Listed
+from refold.transforms.across_frames import AcrossFrames
 from refold.transforms.base import FittedTransform, Transform
 from refold.transforms.meaning import settle_meaning, window_masks_aside
-from refold.transforms.ops import AcrossFrames, Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
+from refold.transforms.ops import Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
 
 _SCOPES: tuple[Scope, ...] = ("frame", "episode", "window", "batch")
 

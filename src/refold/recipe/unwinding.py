@@ -14,7 +14,8 @@ from refold.data.field import SCRATCH_PREFIX, Field, shape_fits
 from refold.data.schema import Schema
 from refold.errors import listing
 from refold.recipe.plan import Plan, Step
-from refold.transforms.ops import Compute, FromColumns, Keep, Move, Op, StepContext, Undo
+from refold.transforms.across_frames import FromColumns
+from refold.transforms.ops import Compute, Keep, Move, Op, StepContext, Undo
 
 
 @dataclass(frozen=True)

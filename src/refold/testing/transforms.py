@@ -19,8 +19,8 @@ from refold.errors import redirect_warnings
 from refold.formats.memory import MemoryReader
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
+from refold.transforms.across_frames import AcrossFrames
 from refold.transforms.base import Transform
-from refold.transforms.ops import AcrossFrames
 
 _CAMERA = "observation/image"
 _FIELDS = (

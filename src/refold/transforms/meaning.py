@@ -36,9 +36,10 @@ def _written(before: Schema, after: Schema, ops: Sequence[Op]) -> Iterator[Field
             is_copy = not old and any(read in before and read in after and after[read].role == role for read in reads)
             if role and (is_copy or not can_have(role, field)):
                 role = None
-            is_reshaped = any(read in before and before[read].shape != field.shape for read in (key, *reads))
-            is_stale = is_reshaped and field.kind in ("array", "tokens") and not field.dimension_names
-            names = None if is_stale else field.names
+            # Names cannot be counted against a width that varies, so there they last as long as the shape does.
+            is_unchanged = field.is_ragged and all(before.get(read, field).shape == field.shape for read in reads)
+            fit = field.kind not in ("array", "tokens") or field.dimension_names or is_unchanged
+            names = field.names if fit else None
             yield field.replace(role=role, names=names, ahead=field.ahead[: len(field.window)])
 
 

@@ -108,7 +108,7 @@ def scratch(name: str, shape: Shape = (), dtype: str = "float64") -> Field:
 
 
 @dataclass(frozen=True)
-class _Write(Op):
+class Write(Op):
     field: Field
     reads: Sequence[Field]
 
@@ -132,7 +132,7 @@ class _Write(Op):
 
 
 @dataclass(frozen=True)
-class Compute(_Write):
+class Compute(Write):
     """Write `field` as `function(*reads)`, frame by frame. The function must not edit its arguments.
 
     `takes` says what the function is given:
@@ -274,61 +274,6 @@ class Keep(Op):
         return episode if np.array_equal(frames, np.arange(len(episode))) else episode.take(frames)
 
 
-@dataclass(frozen=True)
-class AcrossFrames(_Write):
-    """Write `field` as `function(*reads)`, where each argument and the result hold a whole episode, frames first.
-
-    It runs on a robot only in `Recipe.stream`, and only with `looks_ahead=False`. There the function gets the
-    present frame and the `back` frames before it, or fewer at the start of an episode.
-    """
-
-    function: Callable[..., Any]
-    _: KW_ONLY
-    back: int = 0
-    """How many earlier frames one frame needs, which is what a robot must remember."""
-    looks_ahead: bool = True
-    """Whether a frame may need later ones."""
-    scope: Scope = "episode"
-
-    def make_column(self, episode: Episode, context: StepContext) -> Column:
-        return _WholeEpisode(self, episode, context)
-
-
-class FromColumns(AcrossFrames):
-    """Here `function` takes the episode and returns a lazy column, so that only the frames in use are decoded."""
-
-    def make_column(self, episode: Episode, context: StepContext) -> Column:
-        with blame(context.label, field=self.field.key):
-            column: Column = self.function(episode)
-            return column
-
-
-class _WholeEpisode(Column):
-    """Worked out when the first of its frames is read."""
-
-    def __init__(self, op: AcrossFrames, episode: Episode, context: StepContext) -> None:
-        self._op, self._episode, self._label = op, episode, context.label
-        self.frame_bytes = max([op.field.nominal_bytes, *(episode.columns[f.key].frame_bytes for f in op.reads)])
-
-    @cached_property
-    def _values(self) -> Array:
-        field, reads, length = self._op.field, self._op.reads, len(self._episode)
-        given = self._episode.read([read.key for read in reads], np.arange(length))
-        with blame(self._label, field=field.key.removeprefix(SCRATCH_PREFIX)):
-            result = self._op.function(*(unbox(given[read.key], read) for read in reads))
-            if len(result) != length:
-                raise UsageError(f"the step returned {len(result)} frames for {length}. To drop some, use `Keep`.")
-            if not field.is_numeric or (field.is_ragged and isinstance(result, list)):
-                return box(result)
-            values = np.asarray(result, None if isinstance(result, np.ndarray) else field.dtype)
-            if not field.key.startswith(SCRATCH_PREFIX):
-                _require_planned(field, values.shape[1 + len(field.window) :], values.dtype)
-            return values
-
-    def read(self, frames: Frames, reading: Reading) -> Array:
-        return self._values[frames]
-
-
 class blame(located):
     """Name the step in any error. One that is not refold's own also says which line raised it."""
 
@@ -381,7 +326,7 @@ class _Computed(Column):
         if self._is_checked:
             if result.ndim != rank + len(self.op.field.shape):  # It may have taken whole windows.
                 rank += self.op.added_axes
-            _require_planned(self.op.field, result.shape[rank:], result.dtype)
+            require_planned(self.op.field, result.shape[rank:], result.dtype)
         return result
 
     def _one_by_one(self, inputs: Sequence[Array], frames: Frames, reading: Reading) -> Array:
@@ -433,11 +378,11 @@ class _Computed(Column):
         has_dtype = isinstance(result, np.ndarray | np.generic)
         array = np.asarray(result, None if has_dtype else self.op.field.dtype)
         if self._is_checked:
-            _require_planned(self.op.field, array.shape, array.dtype)
+            require_planned(self.op.field, array.shape, array.dtype)
         return array
 
 
-def _require_planned(field: Field, shape: Shape, dtype: np.dtype[Any]) -> None:
+def require_planned(field: Field, shape: Shape, dtype: np.dtype[Any]) -> None:
     if dtype != field.dtype or not shape_fits(shape, field.shape):
         raise UsageError(
             f"the step returned {dtype} {describe_shape(shape)}, but planned {field.dtype} "

@@ -15,8 +15,9 @@ from refold.data.field import GOAL_PREFIX, Field, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box, dense, resolve
 from refold.errors import UsageError
+from refold.transforms.across_frames import FromColumns
 from refold.transforms.base import Transform, require_numbers, transform
-from refold.transforms.ops import Compute, FromColumns, Part, scratch
+from refold.transforms.ops import Compute, Part, scratch
 from refold.transforms.options import Keys, option
 from refold.transforms.vector.dimensions import OnDimensions, width_of
 

@@ -13,8 +13,9 @@ from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError
+from refold.transforms.across_frames import AcrossFrames
 from refold.transforms.base import transform
-from refold.transforms.ops import AcrossFrames, Compute, Part
+from refold.transforms.ops import Compute, Part
 from refold.transforms.options import option
 from refold.transforms.vector.dimensions import OnDimensions, as_vectors, require_finite
 

@@ -52,7 +52,8 @@ def pairing_notes(field: Field, own: Array, state: Field, theirs: Array, *, is_s
     if (own != theirs).any():
         yield Note(
             f"{field.key!r} and {state.key!r} have their dimensions in different places, so they are paired by name. "
-            f"On a robot, only a fitted recipe knows the names. Add {remedy} to settle it everywhere."
+            f"On a robot, only a fitted recipe knows the names. Add {remedy} to settle it everywhere, "
+            f"or `state_dims: {own.tolist()}` for a policy that was trained on them by position."
         )
     elif odd := [f"{a} - {b}" for a, b in pairs if _bare(a) != _bare(b) and not any(map(_NUMBERED.fullmatch, (a, b)))]:
         yield Note(
