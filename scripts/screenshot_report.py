@@ -9,7 +9,7 @@ from PIL import Image
 import refold
 from refold.check.check import Check
 from refold.demo import write_demo
-from refold.storage import Location
+from refold.storage import as_location
 from refold.viewer.report import write_page
 from scripts.browser import new_page
 from scripts.environments import ROOT
@@ -22,7 +22,7 @@ STEPS = [{"resize": {"size": [384, 384]}}, {"discretize": {"keys": ["action"], "
 def main():
     with tempfile.TemporaryDirectory() as name, new_page(viewport={"width": 1000, "height": 800}) as page:
         folder = Path(name)
-        write_demo(Location(folder / "reach"), Location(folder / "recipe.yaml"))
+        write_demo(as_location(folder / "reach"), as_location(folder / "recipe.yaml"))
         check = Check(refold.open(folder / "reach"), refold.Recipe.from_dict(STEPS)).run()
         write_page(check, "reach", folder / "report.html")
         page.goto((folder / "report.html").as_uri())
