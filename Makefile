@@ -5,13 +5,16 @@ READY := .venv/.ready
 # Regression cases that come with the sample data, and run where they lie.
 CASES := test_history.py test_meaning.py
 
-.PHONY: demo test lint format docs conformance bench
+.PHONY: demo test manual lint format docs conformance bench
 
 demo: $(READY)
 	$(BIN)/refold demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not manual'
+
+manual: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m manual tests/test_docs.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
