@@ -26,12 +26,11 @@ from refold.transforms.base import TRANSFORMS
 
 # These have no underscore because refold's packages share them. The manual does not offer them.
 INTERNAL = {
-    "Compute": "check flows is_random make_column reshape run scope takes_rows",
     "Dataset": "__init__ attempt block blocks check_files fetch native reader sharded_spans spans",
     "Episode": "__init__ columns groups native read_once with_columns",
     "Field": "nominal_bytes",
-    "Keep": "check flows is_random reshape run scope takes_rows",
     "Mixture": "sources",
+    "Op": "check flows is_random make_column reshape run scope takes_rows",
     "Plan": "__init__ across_frames check lineage listed notes stepwise storable_prefix stored_trace_keys "
     "takes_rows warn",
     "Recipe": "plan_quietly steps",
@@ -80,7 +79,7 @@ def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith(("refold.", "collections.abc"))]
     names = [name for base in ours for name in (*inspect.get_annotations(base), *vars(base))]
     names += [name for x in instances() if type(x) is cls for name in getattr(x, "__dict__", ())]
-    hidden = INTERNAL.get(cls.__name__, "").split()
+    hidden = [name for base in ours for name in INTERNAL.get(base.__name__, "").split()]
     if issubclass(cls, pydantic.BaseModel):
         hidden = [*hidden, *(name for name in names if name.startswith("model_"))]
     public = [name for name in names if name in PROTOCOLS or not name.startswith("_")]
