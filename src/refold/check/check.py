@@ -25,7 +25,7 @@ from refold.check.values import is_measurement, is_narrow, read_matrix
 from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.splits import Span
-from refold.errors import Cause, DataError, RefoldWarning, redirect_warnings
+from refold.errors import Cause, DataError, RefoldWarning, counted, redirect_warnings
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.recipe.round_trip import RoundTrip, round_trips
@@ -89,7 +89,7 @@ class Check:
     @property
     def extent(self) -> str:
         """How much was checked, in words."""
-        extent = f"{len(self.dataset):,} {self.noun}{'' if len(self.dataset) == 1 else 's'}"
+        extent = counted(len(self.dataset), self.noun)
         if self.decoded < self.pictures:
             return f"{extent}, with {self.decoded:,} of {self.pictures:,} pictures decoded (--full decodes all)"
         return extent

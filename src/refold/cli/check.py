@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refold.cli import shared
-from refold.cli.printing import counted, say
+from refold.cli.printing import say
 from refold.cli.progress import show_progress
-from refold.errors import printable
+from refold.errors import counted, printable
 
 if TYPE_CHECKING:
     from refold.check.findings import Finding

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from refold.cli.check import describe_tally
-from refold.cli.printing import counted, say
+from refold.cli.printing import say
 from refold.cli.running import run_and_report
+from refold.errors import counted
 
 
 def demo(

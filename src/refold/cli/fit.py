@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refold.cli import shared
-from refold.cli.printing import counted, say, say_table
+from refold.cli.printing import say, say_table
 from refold.cli.progress import show_progress
-from refold.errors import UsageError, listing, warn
+from refold.errors import UsageError, counted, listing, warn
 
 if TYPE_CHECKING:
     from refold.recipe.recipe import Recipe

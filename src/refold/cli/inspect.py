@@ -4,9 +4,9 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from refold.cli import shared
-from refold.cli.printing import counted, say, say_schema, say_table, size_text
+from refold.cli.printing import say, say_schema, say_table, size_text
 from refold.data.history import Rewrite
-from refold.errors import listing
+from refold.errors import counted, listing
 
 if TYPE_CHECKING:
     from refold.check.contents import Contents

@@ -7,8 +7,9 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
-from refold.cli.printing import counted, duration_text, say, say_schema, say_table, size_text
+from refold.cli.printing import duration_text, say, say_schema, say_table, size_text
 from refold.cli.progress import show_progress
+from refold.errors import counted
 
 if TYPE_CHECKING:
     from refold.engines.base import Engine
