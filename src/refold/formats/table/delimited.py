@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from refold.data.field import element_names
-from refold.errors import MetadataError, UsageError, located, suggest, warn
+from refold.errors import MetadataError, UsageError, counted, suggest, warn
 from refold.formats.table.arrow import plain_type
 from refold.formats.table.layout import Layout, find_layout
 from refold.formats.table.notation import Notation, Typed, as_recorded
-from refold.formats.table.options import CsvOptions
+from refold.formats.table.options import AS_WRITTEN, CsvOptions
 from refold.formats.table.reader import TableFile, can_flatten
 from refold.formats.table.spreadsheet import unescape
 from refold.storage import Location
@@ -30,12 +30,11 @@ _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum)\W*", re.IGNORECASE)
 class DelimitedFile(TableFile):
     def __init__(self, file: Location, given: Mapping[str, Any]) -> None:
         super().__init__(file)
-        is_ours = self.recorded is not None
-        options = parse_options(CsvOptions, {"escaped": True, "blank_rows": "keep", **given} if is_ours else given)
+        options = parse_options(CsvOptions, given if self.recorded is None else {**AS_WRITTEN, **given})
         if options.decimal is not None and options.decimal == options.thousands:
             raise UsageError("`decimal` and `thousands` name the same mark. Change one.")
-        layout, table = _parse(file, options, is_ours)
-        if options.trim is None and layout.is_padded:
+        layout, table = _parse(file, options)
+        if options.trim is None and any(name != name.strip() for name in layout.first_row):
             options = options.model_copy(update={"trim": True})
         columns = _named(table, layout, options)
         for name in options.text:
@@ -45,10 +44,10 @@ class DelimitedFile(TableFile):
         self.notes = {name: {"spellings": c.spellings} for name, c in self._columns.items() if c.spellings}
         self.schema = pa.schema((name, column.values.type) for name, column in self._columns.items())
         self.length = table.num_rows
-        if not is_ours and options.header is None:
+        if options.header is None:
             self._check_header(layout.header_line)
         label = table[0][-1].as_py() if self.length else None
-        if not is_ours and "skip_footer" not in given and _TOTAL.fullmatch(label or ""):
+        if self.recorded is None and "skip_footer" not in given and _TOTAL.fullmatch(label or ""):
             warn(f"{file.name}: took the last row, {label!r}, for data. `--read skip_footer=1` leaves it out.")
 
     def cells(self, name: str, start: int, stop: int, as_spelt: bool = False) -> pa.ChunkedArray:
@@ -63,10 +62,7 @@ class DelimitedFile(TableFile):
         }
         unknown = {name: cells for name, cells in columns.items() if name not in recorded}
         typed = Notation(self.file.name, unknown, options, delimiter).typed()
-        for name in filter(recorded.__contains__, columns):
-            with located(field=name):
-                typed[name] = as_recorded(columns[name], recorded[name], options)
-        return {name: typed[name] for name in columns}
+        return {name: typed.get(name) or as_recorded(name, columns[name], recorded[name], options) for name in columns}
 
     def _check_header(self, line: int) -> None:
         """A header of numbers above columns of numbers is more likely the first row of data."""
@@ -101,11 +97,11 @@ def _decode(file: Location, encoding: str) -> str:
     return text
 
 
-def _parse(file: Location, options: CsvOptions, is_ours: bool) -> tuple[Layout, pa.Table]:
+def _parse(file: Location, options: CsvOptions) -> tuple[Layout, pa.Table]:
     """The rows of data, with every cell as text. Only an empty cell without quotes is null."""
     text = _decode(file, options.encoding)
-    layout = find_layout(file.name, text, options, is_ours)
-    schema = pa.schema((str(number), pa.string()) for number in range(len(layout.names)))
+    layout = find_layout(file.name, text, options)
+    schema = pa.schema((str(number), pa.string()) for number in range(len(layout.first_row)))
     body = pa.py_buffer(text.encode()).slice(len("".join(layout.lines_above).encode()))
     uneven: list[Any] = []
 
@@ -128,7 +124,7 @@ def _parse(file: Location, options: CsvOptions, is_ours: bool) -> tuple[Layout, 
         message = f"it cannot be parsed ({error}). A quote may be left open, or a row be past {_ROW_BYTES >> 20} MiB."
         raise _uneven(uneven[0], layout) if uneven else MetadataError(message) from None
     # A quote left open in the last column takes in the rest of the file, and the parser lets it.
-    last = (table.columns[-1][-1].as_py() if table.num_rows else layout.names[-1]) or ""
+    last = (table.columns[-1][-1].as_py() if table.num_rows else layout.first_row[-1]) or ""
     if "\n" in last and '"' not in text[-64:].rstrip("\r\n\0")[-2:]:
         raise MetadataError(f"the quote before {last[:40]!r} is never closed. Close it, or double it.")
     table = _without_blank_rows(file.name, table, options)
@@ -159,15 +155,13 @@ def _without_blank_rows(name: str, table: pa.Table, options: CsvOptions) -> pa.T
     kept = functools.reduce(pc.or_, map(pc.is_valid if table.num_columns == 1 else _is_filled, table.columns))
     blanks = table.num_rows - pc.sum(kept, min_count=0).as_py()
     if blanks and options.blank_rows is None:
-        warn(
-            f"{name}: left out {blanks:,} blank row{'s' * (blanks > 1)}. "
-            "`--read blank_rows=keep` reads them as missing cells."
-        )
+        warn(f"{name}: left out {counted(blanks, 'blank row')}. `--read blank_rows=keep` reads them as missing cells.")
     return table.filter(kept) if blanks else table
 
 
 def _named(table: pa.Table, layout: Layout, options: CsvOptions) -> dict[str, pa.ChunkedArray]:
-    names = [name.strip() if options.trim else name for name in layout.names]
+    names = [name.strip() if options.trim else name for name in layout.first_row]
+    names = [""] * len(names) if options.header is False else names
     names = unescape(pa.array(names)).to_pylist() if options.escaped else names
     columns: dict[str, pa.ChunkedArray] = {}
     for number, (name, cells) in enumerate(zip(names, table.columns, strict=True)):

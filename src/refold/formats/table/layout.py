@@ -1,6 +1,6 @@
 """Find a CSV file's delimiter and header in its first rows.
 
-`csv.Sniffer` does not serve: a title misleads it, and in a single column it takes a letter for the delimiter.
+`csv.Sniffer` does not serve: it gives up on a short file with a title, a footer, blank rows or a single column.
 """
 
 from __future__ import annotations
@@ -24,9 +24,8 @@ _HEAD_ROWS = 200
 
 class Layout(NamedTuple):
     delimiter: str
-    names: list[str]
-    """One for each cell of a row. It is empty where the header has none."""
-    is_padded: bool
+    first_row: list[str]
+    """The header, if there is one, with a cell for each column."""
     header_line: int
     lines_above: list[str]
     """All that comes before the first row of data."""
@@ -39,36 +38,36 @@ class _Row(NamedTuple):
     stop: int
 
 
-def find_layout(name: str, text: str, options: CsvOptions, is_ours: bool) -> Layout:
+def find_layout(name: str, text: str, options: CsvOptions) -> Layout:
     head = text[: text.find("\n", _HEAD_CHARACTERS) + 1 or None]
     lines = io.StringIO(head.replace("\0", " "), newline="").readlines()  # Python 3.10's parser refuses a null.
-    delimiters = options.delimiter or ("," if is_ours else _DELIMITERS)
-    candidates = {mark: _rows(lines, options.skip_rows or 0, mark, is_ours) for mark in delimiters}
+    candidates = {mark: _rows(lines, mark, options) for mark in options.delimiter or _DELIMITERS}
     scores = {mark: _agreement(rows) for mark, rows in candidates.items()}
     delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else options.delimiter or ","
     if not (rows := candidates[delimiter]):
         raise MetadataError("it is empty, or its first row never ends. Point to a table with a header row.")
-    first, *rest = rows if is_ours or options.skip_rows is not None else _without_titles(rows)
+    first, *rest = rows if options.skip_rows is not None else _without_titles(rows)
     if first != rows[0]:
         warn(
             f"{name}: took line {first.start + 1} for the header, and passed over the title "
             f"{lines[rows[0].start].strip()[:60]!r}. `--read skip_rows=N` says how many lines come before the header."
         )
-    is_padded = not is_ours and any(cell != cell.strip() for cell in first.cells)
     if options.header is False:
-        return Layout(delimiter, [""] * len(first.cells), is_padded, first.start + 1, lines[: first.start])
+        return Layout(delimiter, first.cells, first.start + 1, lines[: first.start])
     # Some programs end every row with a delimiter, but not the header.
     has_spare = bool(rest) and all(row.cells[len(first.cells) :] == [""] for row in rest)
-    return Layout(delimiter, first.cells + [""] * has_spare, is_padded, first.start + 1, lines[: first.stop])
+    return Layout(delimiter, first.cells + [""] * has_spare, first.start + 1, lines[: first.stop])
 
 
-def _rows(lines: list[str], skipped: int, delimiter: str, keep_blank: bool) -> list[_Row]:
-    reader, start, rows = csv.reader(lines[skipped:], delimiter=delimiter), skipped, []
+def _rows(lines: list[str], delimiter: str, options: CsvOptions) -> list[_Row]:
+    """The first rows that hold anything. A header may be blank only where the options say that it comes first."""
+    start = skipped = options.skip_rows or 0
+    reader, rows = csv.reader(lines[skipped:], delimiter=delimiter), []
     with suppress(csv.Error):  # A cell too long for this parser. The rows before it say enough.
         for cells in islice(reader, _HEAD_ROWS):
             rows.append(_Row(cells, sum(bool(cell.strip()) for cell in cells), start, skipped + reader.line_num))
             start = rows[-1].stop
-    return [row for row in rows if row.filled or keep_blank]
+    return [row for row in rows if row.filled or (row.cells and row.start == options.skip_rows == 0 and options.header)]
 
 
 def _agreement(rows: list[_Row]) -> int:

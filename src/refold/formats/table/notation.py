@@ -33,7 +33,7 @@ class Typed(NamedTuple):
     """Of true and false, unless they are in lower case."""
 
 
-def as_recorded(cells: pa.ChunkedArray, recorded: pa.DataType, options: CsvOptions) -> Typed:
+def as_recorded(name: str, cells: pa.ChunkedArray, recorded: pa.DataType, options: CsvOptions) -> Typed:
     """A column that we wrote, whose type is known."""
     if recorded == pa.string():
         return Typed(unescape(cells) if options.escaped else cells)
@@ -44,7 +44,8 @@ def as_recorded(cells: pa.ChunkedArray, recorded: pa.DataType, options: CsvOptio
     except pa.ArrowInvalid as error:
         raise MetadataError(
             f"refold.json says that it holds {recorded}, and it does not ({error}). Fix the cell, or copy the file "
-            "elsewhere to read it as it now is."
+            "elsewhere to read it as it now is.",
+            field=name,
         ) from None
 
 

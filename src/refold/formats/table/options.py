@@ -41,3 +41,7 @@ class CsvOptions(Options):
     trim: bool | None = None
     blank_rows: Literal["skip", "keep"] | None = None
     escaped: bool | None = None
+
+
+AS_WRITTEN = {"delimiter": ",", "skip_rows": 0, "header": True, "trim": False, "blank_rows": "keep", "escaped": True}
+"""The options of a file that refold wrote, which leave nothing to guess."""
