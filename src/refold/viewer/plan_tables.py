@@ -20,18 +20,16 @@ class FieldRow(NamedTuple):
 
 
 def field_rows(plan: Plan) -> Iterator[FieldRow]:
-    def describe(field: Field | None) -> str:
-        return (
-            " ".join(filter(None, (field.describe(), field.encoding, field.role and f"· {field.role}")))
-            if field
-            else ""
-        )
-
     for key in {**plan.input, **plan.schema}:
         lineage = plan.lineage.get(key)
         step = (lineage.computed_by or lineage.named_by) if lineage else ""
-        before, after = describe(plan.input.get(key)), describe(plan.schema.get(key))
+        before, after = _describe(plan.input.get(key)), _describe(plan.schema.get(key))
         yield FieldRow(key, before, after, step if after else "removed")
+
+
+def _describe(field: Field | None) -> str:
+    parts = (field.describe(), field.encoding, field.role and f"· {field.role}") if field else ()
+    return " ".join(filter(None, parts))
 
 
 def step_rows(plan: Plan) -> Iterator[tuple[str, str, str, str]]:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import re
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from functools import partial
 from importlib import resources
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
 
 from refold._version import __version__
 from refold.check.check import Check
@@ -23,8 +20,8 @@ from refold.errors import redirect_warnings
 from refold.storage import Location, PathLike, as_location
 from refold.storage.access import plain_url
 from refold.viewer import gallery, plots
-from refold.viewer.notebook import legible
 from refold.viewer.plan_tables import field_rows, step_rows
+from refold.viewer.templates import render
 
 _MOST_BYTES = 9_500_000
 _MOST_HISTOGRAMS = 160
@@ -56,37 +53,16 @@ def write_page(result: Check | Finding, source: str, file: PathLike | Location) 
     """`result` is a check that has run, or the damage that kept the dataset from opening."""
     source = plain_url(source)  # The page gets passed around.
     assets = resources.files("refold.viewer") / "assets"
-    template, style, script = ((assets / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_text)
-    environment.filters["grouped"] = "{:,}".format
-    environment.filters["trusted"] = Markup  # For what this package computed: pictures and paths.
-    environment.filters["prose"] = _prose
+    style, script = ((assets / name).read_text("utf-8") for name in ("page.css", "page.js"))
     with redirect_warnings(), np.errstate(all="ignore"):  # The findings hold them.
         parts: dict[str, Any] = _parts(result) if isinstance(result, Check) else {"name": source, "findings": [result]}
-    render = partial(
-        environment.from_string(template).render,
-        source=source,
-        tally=tally(parts["findings"]),
-        version=__version__,
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    parts.update(tally=tally(parts["findings"]), version=__version__)
+    parts.update(style=style, script=script, script_hash=script_hash)
     # The parts' own budgets keep the page small enough, unless nearly all of its text has to be escaped.
-    while len(page := render(**parts).encode()) > _MOST_BYTES and (parts["words"] or parts["players"]):
+    while len(page := render("page.html", **parts).encode()) > _MOST_BYTES and (parts["words"] or parts["players"]):
         (parts["words"] or parts["players"]).pop()
     as_location(file).write(page)
-
-
-def _as_text(value: Any) -> Any:
-    return legible(value, 600) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _prose(message: str) -> Markup:
-    """A message as a sentence, with what it has between backticks as code."""
-    text = re.sub(r"^(step|prepare|the) ", lambda start: start[0].capitalize(), legible(message, 900))
-    parts = re.split(r"`([^`]+)`", text)
-    return Markup().join(Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts))
 
 
 def _parts(check: Check) -> dict[str, Any]:
@@ -127,9 +103,8 @@ def _distributions(check: Check) -> Iterator[Distribution]:
 def _words(check: Check) -> Iterator[Words]:
     monitors = [monitor for monitor in check.monitors if isinstance(monitor, TextMonitor)]
     for monitor in monitors:
-        common = _most_common(monitor.examples)
         rows = []
-        for text, count in common:
+        for text, count in Counter(monitor.examples).most_common(_MOST_WORDS):
             (kept,), (ids,) = monitor.limit.encode([text]), monitor.limit.encode_uncut([text])
             # A tokenizer may cut at either end, and keeps its markers.
             blocks = SequenceMatcher(None, ids[:1000], kept[:1000], autojunk=False).get_matching_blocks()
@@ -143,8 +118,5 @@ def _words(check: Check) -> Iterator[Words]:
         # Values that hardly repeat, such as file names, say nothing in a list of the most common.
         is_a_name = schema[key].role != "instruction" and max(counts.values(), default=0) <= 2 < len(counts) / 4
         if counts and not is_a_name and key not in [monitor.field.key for monitor in monitors]:
-            yield Words(key, "", len(counts), [(text, count, []) for text, count in _most_common(counts)])
-
-
-def _most_common(counts: dict[str, int]) -> list[tuple[str, int]]:
-    return sorted(counts.items(), key=lambda item: -item[1])[:_MOST_WORDS]
+            common = Counter(counts).most_common(_MOST_WORDS)
+            yield Words(key, "", len(counts), [(text, count, []) for text, count in common])
