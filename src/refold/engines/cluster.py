@@ -8,9 +8,10 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import islice
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -89,10 +90,6 @@ class Cluster(Engine):
         limit = self.workers if self._address != "local" or not self._is_ours else None
         return limit or _TASKS_A_CPU * max(1, self._cpus)
 
-    def _submit(self, do: Callable[..., Any], task: Any) -> Any:
-        # In a list, so that a worker fetches the shipment only if it has not read it yet.
-        return self._serve.remote([self._shipment], do, task)
-
     def run(
         self,
         work: W,
@@ -101,40 +98,38 @@ class Cluster(Engine):
         on_result: Callable[[T, R], None],
         on_episodes: Callable[[int], None] = lambda count: None,
     ) -> None:
+        with ThreadPool(_RESULT_THREADS) as pool, closing(self._replies(work, do, tasks, in_order=False)) as replies:
+            handled: deque[Future[None]] = deque()  # On threads, since `on_result` may wait for a bucket.
+            for task, reply in replies:
+                handled.append(pool.submit(on_result, task, reply.result))
+                on_episodes(reply.episodes)
+                while handled and (handled[0].done() or len(handled) > _RESULT_THREADS):
+                    handled.popleft().result()
+            for future in handled:
+                future.result()
+
+    def in_order(self, work: W, do: Callable[[W, T, Worker], R], tasks: Iterable[T]) -> Iterator[R]:
+        return (reply.result for _, reply in self._replies(work, do, tasks, in_order=True))
+
+    def _replies(
+        self, work: Work, do: Callable[..., Any], tasks: Iterable[T], in_order: bool
+    ) -> Generator[tuple[T, Reply]]:
+        """Keep the cluster busy. Results wait on the nodes that made them until they are asked for."""
         self.ship(work)
         waiting = iter(tasks)
         running: dict[Any, T] = {}
-        handled: deque[Future[None]] = deque()
-        with ThreadPool(_RESULT_THREADS) as pool:
-            try:
-                while True:
-                    while len(running) < self._capacity() and (task := next(waiting, None)) is not None:
-                        running[self._submit(do, task)] = task
-                    while handled and (handled[0].done() or len(handled) > _RESULT_THREADS or not running):
-                        handled.popleft().result()
-                    if not running:
-                        return
-                    for ended in ray.wait(list(running), timeout=1)[0]:
-                        task = running.pop(ended)
-                        reply = _receive(ended, task)
-                        handled.append(pool.submit(on_result, task, reply.result))
-                        on_episodes(reply.episodes)
-            finally:
-                _stop(list(running))
-
-    def in_order(self, work: W, do: Callable[[W, T, Worker], R], tasks: Iterable[T]) -> Iterator[R]:
-        """Results wait on the nodes that made them until it is their turn."""
-        self.ship(work)
-        running: deque[tuple[Any, T]] = deque()
         try:
-            for task in tasks:
-                running.append((self._submit(do, task), task))
-                while len(running) >= self._capacity():
-                    yield _receive(*running.popleft()).result
-            while running:
-                yield _receive(*running.popleft()).result
+            while True:
+                for task in islice(waiting, max(0, self._capacity() - len(running))):
+                    # In a list, so that a worker fetches the shipment only if it has not read it yet.
+                    running[self._serve.remote([self._shipment], do, task)] = task
+                if not running:
+                    return
+                for ended in ray.wait(list(running)[: 1 if in_order else None], timeout=1)[0]:
+                    task = running.pop(ended)
+                    yield task, _receive(ended, task)
         finally:
-            _stop([reference for reference, _ in running])
+            _stop(list(running))
 
 
 def _require_server(address: str) -> None:
