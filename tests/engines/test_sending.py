@@ -14,7 +14,7 @@ from ray import cloudpickle
 import refold
 from refold.engines import shipping
 from refold.engines.base import Engine, Worker
-from refold.engines.own_code import OwnCode
+from refold.engines.user_modules import UserModules
 from refold.errors import warn
 from refold.recipe import scanning as passes
 from refold.rewriting.planning import plan_job
@@ -104,7 +104,7 @@ def test_own_modules_reach_a_node(tmp_path, monkeypatch, node):
     (tmp_path / "mine/far_helper.py").write_text("ANSWER = 42")
     monkeypatch.syspath_prepend(tmp_path / "mine")
     importlib.import_module("far_package")
-    sent = pickle.dumps(OwnCode.of(["far_package", "numpy", "json"]))
+    sent = pickle.dumps(UserModules.of(["far_package", "numpy", "json"]))
     del sys.modules["far_package"], sys.modules["far_helper"]
     assert b"def " not in sent  # Nothing that is installed.
     if node != "has it":
@@ -120,7 +120,7 @@ def test_own_modules_reach_a_node(tmp_path, monkeypatch, node):
 
 def test_an_installed_plugin_of_another_release_is_refused():
     with pytest.raises(refold.UsageError, match="'tests.support' is another version"):
-        OwnCode({}, {"tests.support": "0" * 64}).install()
+        UserModules({}, {"tests.support": "0" * 64}).install()
 
 
 @pytest.mark.parametrize(

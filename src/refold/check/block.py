@@ -44,7 +44,7 @@ class BlockResult:
         self.failed = False
         """Something in it could not be read."""
         self.numbers: dict[str, Array] = {}
-        """The narrow fields of numbers, as float64 with a row for each frame."""
+        """The low-dimensional fields of numbers, as float64 with a row for each frame."""
         self.stored_numbers: dict[str, Array] = {}
         """The same before `prepare`."""
         self.words: dict[str, list[str]] = {}

@@ -17,7 +17,7 @@ from refold.data.field import Field, shape_fits
 from refold.data.values import Array, Frames, resolve
 from refold.media.codecs import IMAGE_FORMATS, EncodedImage, image_size
 
-Effort = Literal["headers", "sample", "all"]
+Decoding = Literal["headers", "sample", "all"]
 _SAMPLED_FRAMES = 4
 _GRID = 32
 _JPEG_END, _PNG_END = b"\xff\xd9", b"\x60\x82"
@@ -34,11 +34,11 @@ class Decoded(NamedTuple):
     """Equal for equal pictures, and for video nearly so."""
 
 
-def check_cameras(episode: Episode, result: BlockResult, effort: Effort) -> None:
+def check_cameras(episode: Episode, result: BlockResult, decoding: Decoding) -> None:
     for field in episode.schema.values():
         if field.is_picture and field.is_numeric:
             with result.catch_damage(field=field.key):
-                _check_camera(episode, field, result, effort)
+                _check_camera(episode, field, result, decoding)
 
 
 def _is_video(field: Field) -> bool:
@@ -52,13 +52,13 @@ def _cells(episode: Episode, field: Field, frames: Frames) -> Iterator[tuple[int
         yield from zip(chunk.tolist(), episode.read([field.key], chunk)[field.key], strict=True)
 
 
-def _check_camera(episode: Episode, field: Field, result: BlockResult, effort: Effort) -> None:
+def _check_camera(episode: Episode, field: Field, result: BlockResult, decoding: Decoding) -> None:
     length = 1 if field.per_episode and not result.is_table else len(episode)
     result.pictures += length
     checksums, suspects, absent = (
         _scan_bytes(episode, field, length) if field.encoding in IMAGE_FORMATS else ({}, [], [])
     )
-    count = {"headers": 0, "sample": _SAMPLED_FRAMES, "all": length}[effort]
+    count = {"headers": 0, "sample": _SAMPLED_FRAMES, "all": length}[decoding]
     chosen = np.union1d(evenly_spaced(length, count), suspects).astype(np.int64)
     pictures = _decode(episode, field, chosen, result, absent)
     if absent:

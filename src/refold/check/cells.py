@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.check.block import BlockResult
 from refold.check.findings import Fix
-from refold.check.values import as_matrix, dimension_name, is_narrow, leaves
+from refold.check.values import as_matrix, dimension_name, is_low_dim, leaves
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.roles import is_bookkeeping
@@ -45,7 +45,7 @@ def _chunks(episode: Episode, field: Field, result: BlockResult) -> Iterable[Fra
     """Only wide fields of numbers, such as embeddings, are too large to read at once."""
     if field.per_episode and not result.is_table:
         return [np.arange(1)]
-    if result.is_table or is_narrow(field) or not field.is_numeric:
+    if result.is_table or is_low_dim(field) or not field.is_numeric:
         return [np.arange(len(episode))]
     return episode.chunks([field.key])
 
@@ -59,7 +59,7 @@ def _plain(values: Array) -> list[Any]:
 
 def _check_values(values: Array, field: Field, frames: Frames, result: BlockResult) -> None:
     absent: Any = np.array([cell is None for cell in values]) if is_boxed(values) else np.zeros(len(frames), bool)
-    if is_narrow(field):
+    if is_low_dim(field):
         matrix = as_matrix(values, field)
         if result.is_table:  # A table has no other way to leave a float out.
             absent = np.isnan(matrix).all(axis=1)

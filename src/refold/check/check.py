@@ -13,7 +13,7 @@ import numpy as np
 
 from refold.check import recipes, stored
 from refold.check.block import BlockResult, source_frames_of, with_source_frames
-from refold.check.cameras import Effort, check_cameras
+from refold.check.cameras import Decoding, check_cameras
 from refold.check.cells import check_cells
 from refold.check.collector import Collector
 from refold.check.duplicates import Duplicates
@@ -21,7 +21,7 @@ from refold.check.findings import Finding
 from refold.check.monitors import RangeMonitor, count_words, monitors_of
 from refold.check.motion import check_clock, check_motion
 from refold.check.profiles import Extremes, Profile, constant_dimensions
-from refold.check.values import is_measurement, is_narrow, read_matrix
+from refold.check.values import is_low_dim, is_measurement, read_matrix
 from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.splits import Span
@@ -76,7 +76,7 @@ class Check:
         """As `prepare` leaves them."""
         self.profiles: dict[str, Profile] = {}
         self.words: dict[str, dict[str, int]] = {}
-        self.trips: list[RoundTrip] = []
+        self.round_trips: list[RoundTrip] = []
         self.examples: list[Span] = []
         """Sound episodes that the recipe keeps, from all over the dataset."""
         self._duplicates = Duplicates(self.noun)
@@ -99,7 +99,7 @@ class Check:
     ) -> Check:
         with _collect_warnings() as of_recipe:
             failures = self._bind()
-        actions = [field.key for field in self.repairs.schema.with_role("action")]
+        actions = [field.key for field in self.preparation.schema.with_role("action")]
         self._collector = Collector(len(self.dataset), self.noun, actions)
         for finding in failures:
             self._collector.add(finding)
@@ -129,8 +129,8 @@ class Check:
             recipe = recipe.fit(self.dataset, skip_bad=True) if recipe.needs_fitting else recipe
         except DataError as error:
             failures.append(Finding("recipe-fails", f"It cannot be fitted, so only the data is checked: {error}"))
-            repairs = Recipe(recipe.fields, recipe.prepare)
-            recipe = Recipe(recipe.fields) if repairs.needs_fitting else repairs
+            preparation = Recipe(recipe.fields, recipe.prepare)
+            recipe = Recipe(recipe.fields) if preparation.needs_fitting else preparation
         source = self.dataset.reader.name
         if self.dataset.history and recipe.steps:  # Like the loader, it skips the steps that are already applied.
             self.plan = recipe.for_training(self.dataset)[1][source][1]
@@ -139,7 +139,7 @@ class Check:
             self.plan = recipe.plan(self.dataset.schema, source if source in recipe.fits else None)
         self.plan.check(self.dataset)
         self._recipe, self.monitors = recipe, monitors_of(self.plan)
-        self.repairs = Plan(self.plan.input, [step for step in self.plan.steps if step.section != "transforms"])
+        self.preparation = Plan(self.plan.input, [step for step in self.plan.steps if step.section != "transforms"])
         """The steps of `fields` and `prepare`."""
         self._declared = Plan(self.plan.input, [step for step in self.plan.steps if step.section == "fields"]).schema
         return failures
@@ -167,8 +167,8 @@ class Check:
         return result
 
     def _check_episode(self, source: Episode, result: BlockResult) -> None:
-        episode, clocks = self.repairs.run(source), [field.key for field in self._declared.with_role("time")]
-        for field in filter(is_narrow, source.schema.values()):
+        episode, clocks = self.preparation.run(source), [field.key for field in self._declared.with_role("time")]
+        for field in filter(is_low_dim, source.schema.values()):
             if (self._compares_statistics or field.key in clocks) and len(source) and not field.per_episode:
                 with suppress(DataError):  # It is told below, unless `prepare` leaves it out.
                     result.stored_numbers[field.key] = read_matrix(source, field)
@@ -184,14 +184,14 @@ class Check:
             stored.check_videos(source.with_columns({k: c for k, c in source.columns.items() if k in episode}), result)
         result.source_frames = source_frames_of(episode)
         check_cells(episode, result)
-        check_cameras(episode, result, self._effort(result))
+        check_cameras(episode, result, self._decoding(result))
         if not self.is_table:
             check_motion(episode.schema, result)
             result.digests = np.frombuffer(result.content.digest(), np.uint64)
         if not any(finding.severity == "error" for finding in result.findings) or (self.is_table and not result.failed):
             self._run_recipe(source, result)
 
-    def _effort(self, result: BlockResult) -> Effort:
+    def _decoding(self, result: BlockResult) -> Decoding:
         # Where an episode is one picture, a sample of its frames would be all of them.
         stride = math.ceil(len(self.dataset) / _SINGLE_PICTURES_DECODED) if len(result.source_frames) == 1 else 1
         return "all" if self.full else "headers" if result.span.start % stride else "sample"
@@ -220,7 +220,7 @@ class Check:
         self.episodes += len(result.source_frames) if self.is_table else bool(len(result.source_frames))
         self.frames += len(result.source_frames)
         self.pictures, self.decoded = self.pictures + result.pictures, self.decoded + result.decoded
-        schema = self.repairs.schema
+        schema = self.preparation.schema
         for key, matrix in result.numbers.items():
             if is_measurement(schema[key]):
                 if key not in self.profiles:
@@ -265,6 +265,6 @@ class Check:
         for monitor in self.monitors:
             yield from (dataclasses.replace(finding, is_total=True) for finding in monitor.findings())
         with suppress(DataError):  # It is among the findings already.
-            self.trips = round_trips(self.plan, Scanner(self.dataset, skip_bad=True))
-        yield from recipes.round_trip_errors(self.trips)
+            self.round_trips = round_trips(self.plan, Scanner(self.dataset, skip_bad=True))
+        yield from recipes.round_trip_errors(self.round_trips)
         yield from recipes.without_inverse(self.plan)

@@ -26,7 +26,7 @@ class _Group:
     def add(self, finding: Finding) -> None:
         self.count += 1
         self.can_filter &= finding.can_filter
-        self.fix = max(filter(None, (self.fix, finding.fix)), key=lambda fix: fix.reach, default=None)
+        self.fix = max(filter(None, (self.fix, finding.fix)), key=lambda fix: fix.rank, default=None)
         if len(self.first) < _LISTED_APART["error"]:
             self.first.append(finding)
         for split, episodes in finding.episodes.items():

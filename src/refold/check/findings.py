@@ -70,7 +70,7 @@ class Fix(NamedTuple):
     """One step, as a recipe file or `-t` takes it."""
     where: str = "prepare"
     """The section to add it to, or the label of the step that it replaces."""
-    reach: tuple[float, ...] = ()
+    rank: tuple[float, ...] = ()
     """Ranks the fixes for one fault in several episodes. The greatest fixes them all."""
 
     @classmethod

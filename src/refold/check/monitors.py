@@ -13,7 +13,7 @@ import numpy as np
 from refold.check.block import BlockResult, source_frames_of
 from refold.check.findings import Finding, Fix
 from refold.check.profiles import Profile
-from refold.check.values import as_matrix, dimension_name, is_narrow, leaves, read_all, read_matrix
+from refold.check.values import as_matrix, dimension_name, is_low_dim, leaves, read_all, read_matrix
 from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX, Field
 from refold.data.values import Array
@@ -220,7 +220,7 @@ def monitors_of(plan: Plan) -> list[Monitor]:
         for op in step.ops:
             if isinstance(op, ComputeWithLimits):
                 limits: dict[type, Any] = {type(limit): limit for limit in op.limits()}
-                if ValueRange in limits and is_narrow(op.reads[0]):
+                if ValueRange in limits and is_low_dim(op.reads[0]):
                     monitors.append(RangeMonitor(*site, op.reads[0], limits[ValueRange], limits.get(IdRanges)))
                 if TextLimit in limits:
                     monitors.append(TextMonitor(*site, op.reads[0], limits[TextLimit]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from refold.check.block import BlockResult
 from refold.check.findings import Fix
-from refold.check.values import signals
+from refold.check.values import time_series
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array
@@ -46,7 +46,7 @@ def check_clock(schema: Schema, numbers: dict[str, Array], result: BlockResult) 
 
 def moves_among(schema: Schema, result: BlockResult, frames: list[int]) -> bool | None:
     """Whether the robot clearly moves in these frames. None if no field can tell."""
-    fields = signals(schema, "state") or signals(schema, "action")
+    fields = time_series(schema, "state") or time_series(schema, "action")
     matrices = [result.numbers[field.key] for field in fields if field.key in result.numbers]
     if not matrices:
         return None
@@ -59,7 +59,7 @@ def check_motion(schema: Schema, result: BlockResult) -> None:
             field for field in fields if field.key in result.numbers and np.isfinite(result.numbers[field.key]).all()
         ]
 
-    actions, states = usable(signals(schema, "action")), usable(signals(schema, "state"))
+    actions, states = usable(time_series(schema, "action")), usable(time_series(schema, "state"))
     if len(result.source_frames) < 3 or not actions:
         return
     for action in actions:
@@ -90,7 +90,7 @@ def _check_idle_end(code: str, actions: list[Field], states: list[Field], schema
 def _trim(fields: list[Field], jitter: float) -> Fix:
     threshold = float(f"{1.1 * jitter:.2g}")
     fix = Fix.of({"trim": {"idle": [field.key for field in fields], "threshold": threshold}})
-    return fix._replace(reach=(-len(fields), threshold))
+    return fix._replace(rank=(-len(fields), threshold))
 
 
 def _still_frames(matrix: Array) -> int:

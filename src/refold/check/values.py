@@ -17,17 +17,17 @@ from refold.data.values import Array, Frames, dense, is_boxed, resolve
 _MOST_DIMENSIONS = 128
 
 
-def is_narrow(field: Field) -> bool:
+def is_low_dim(field: Field) -> bool:
     """A few numbers of a fixed shape, each of which deserves statistics of its own."""
     is_plain = field.is_numeric and not (field.is_ragged or field.is_picture or "complex" in field.dtype)
     return is_plain and 0 < math.prod(field.fixed_shape) <= _MOST_DIMENSIONS
 
 
 def is_measurement(field: Field) -> bool:
-    return field.kind == "array" and field.dtype != "bool" and is_narrow(field) and not is_bookkeeping(field)
+    return field.kind == "array" and field.dtype != "bool" and is_low_dim(field) and not is_bookkeeping(field)
 
 
-def signals(schema: Schema, role: Role) -> list[Field]:
+def time_series(schema: Schema, role: Role) -> list[Field]:
     """The fields with this role that can be plotted over time."""
     return [field for field in schema.with_role(role) if is_measurement(field) and not field.per_episode]
 

@@ -21,7 +21,7 @@ from ray import cloudpickle
 from refold._version import __version__
 from refold.data.dataset import Reader
 from refold.engines.base import Worker
-from refold.engines.own_code import OwnCode
+from refold.engines.user_modules import UserModules
 from refold.errors import RefoldError, RefoldWarning, UsageError, redirect_all_warnings, redirect_warnings
 from refold.storage.access import access_environment
 from refold.utils.fingerprint import fingerprint
@@ -34,7 +34,7 @@ class Shipment(NamedTuple):
     version: str
     environment: Mapping[str, str]
     """Not in Ray's `runtime_env`, which Ray writes to its logs."""
-    code: OwnCode
+    code: UserModules
     work: bytes
 
 
@@ -73,7 +73,7 @@ def pack(work: Any) -> Shipment:
         raise UsageError(
             f"the work cannot be sent to Ray's workers ({error}). Define your own steps in a module, and import that."
         ) from None
-    return Shipment(__version__, access_environment(), OwnCode.of(pickler.modules), file.getvalue())
+    return Shipment(__version__, access_environment(), UserModules.of(pickler.modules), file.getvalue())
 
 
 def _unpack(shipment: Shipment) -> Any:

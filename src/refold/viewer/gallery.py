@@ -11,7 +11,7 @@ from PIL import Image
 
 from refold.check.block import source_frames_of, with_source_frames
 from refold.check.check import Check
-from refold.check.values import evenly_spaced, leaves, read_matrix, signals
+from refold.check.values import evenly_spaced, leaves, read_matrix, time_series
 from refold.data.column import Reading
 from refold.data.episode import Episode
 from refold.data.schema import Schema
@@ -115,9 +115,9 @@ def _output_of(plan: Plan, camera: str) -> str | None:
 
 def colour_orders(check: Check) -> Iterator[Pair]:
     """Each colour camera as `prepare` leaves it, beside itself with red and blue swapped."""
-    images = [f for f in cameras_in(check.repairs.schema) if f.kind == "image" and f.channels in (3, 4, None)]
+    images = [f for f in cameras_in(check.preparation.schema) if f.kind == "image" and f.channels in (3, 4, None)]
     for place, source in _sources(check, 2 if len(images) == 1 else 1):
-        if not (episode := check.repairs.run(source)):
+        if not (episode := check.preparation.run(source)):
             continue
         for field in images[:_MOST_CAMERAS]:
             unmarked = episode.with_columns(episode.columns, Schema([field]))
@@ -133,7 +133,7 @@ def players(check: Check) -> Iterator[Player]:
         return
     for place, source in _sources(check, _PLAYERS):
         with suppress(DataError):
-            episode = check.repairs.run(source)
+            episode = check.preparation.run(source)
             if episode is not None and len(episode) > 1:
                 yield _player(place, episode)
 
@@ -147,7 +147,7 @@ def _player(place: str, episode: Episode) -> Player:
     while len(stops) > 2 and sum(len(url or "") for urls in cameras.values() for url in urls) > _PLAYER_BYTES:
         kept = evenly_spaced(len(stops), max(2, len(stops) * 4 // 5))
         stops, cameras = stops[kept], {key: [urls[i] for i in kept] for key, urls in cameras.items()}
-    plotted = [*signals(schema, "action")[:3], *signals(schema, "state")[:2]]
+    plotted = [*time_series(schema, "action")[:3], *time_series(schema, "state")[:2]]
     texts = (element_at(episode, field.key, 0) for field in schema.with_role("instruction"))
     return Player(
         place,

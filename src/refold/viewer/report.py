@@ -112,7 +112,7 @@ def _words(check: Check) -> Iterator[Words]:
             tokens = [Token(i, monitor.limit.spell(i)[:24], n not in stays) for n, i in enumerate(ids[:_MOST_TOKENS])]
             rows.append((text, count, tokens))
         yield Words(monitor.field.key, f"as {monitor.step.label} gets it", len(monitor.examples), rows)
-    schema = check.repairs.schema
+    schema = check.preparation.schema
     for key in sorted(check.words, key=lambda key: schema[key].role != "instruction"):
         counts = check.words[key]
         # Values that hardly repeat, such as file names, say nothing in a list of the most common.

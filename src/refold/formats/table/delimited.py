@@ -14,11 +14,11 @@ from pyarrow import csv
 from refold.data.field import element_names
 from refold.errors import MetadataError, UsageError, counted, suggest, warn
 from refold.formats.table.arrow import plain_type
+from refold.formats.table.formulas import unescape
+from refold.formats.table.inference import TypedColumn, TypeInference, as_recorded
 from refold.formats.table.layout import Layout, find_layout
-from refold.formats.table.notation import Notation, Typed, as_recorded
 from refold.formats.table.options import AS_WRITTEN, CsvOptions
 from refold.formats.table.reader import TableFile, can_flatten
-from refold.formats.table.spreadsheet import unescape
 from refold.storage import Location
 from refold.transforms.options import parse_options
 
@@ -50,18 +50,20 @@ class DelimitedFile(TableFile):
         if self.recorded is None and "skip_footer" not in given and _TOTAL.fullmatch(label or ""):
             warn(f"{file.name}: took the last row, {label!r}, for data. `--read skip_footer=1` leaves it out.")
 
-    def cells(self, name: str, start: int, stop: int, as_spelt: bool = False) -> pa.ChunkedArray:
+    def cells(self, name: str, start: int, stop: int, as_text: bool = False) -> pa.ChunkedArray:
         column = self._columns[name]
-        return (column.digits if as_spelt and column.digits is not None else column.values).slice(start, stop - start)
+        return (column.digits if as_text and column.digits is not None else column.values).slice(start, stop - start)
 
-    def _typed(self, columns: Mapping[str, pa.ChunkedArray], options: CsvOptions, delimiter: str) -> dict[str, Typed]:
+    def _typed(
+        self, columns: Mapping[str, pa.ChunkedArray], options: CsvOptions, delimiter: str
+    ) -> dict[str, TypedColumn]:
         recorded = {
             name: plain_type(field.replace(shape=()))
             for field in filter(can_flatten, (self.recorded or {}).values())
             for name in element_names(field)
         }
         unknown = {name: cells for name, cells in columns.items() if name not in recorded}
-        typed = Notation(self.file.name, unknown, options, delimiter).typed()
+        typed = TypeInference(self.file.name, unknown, options, delimiter).typed()
         return {name: typed.get(name) or as_recorded(name, columns[name], recorded[name], options) for name in columns}
 
     def _check_header(self, line: int) -> None:

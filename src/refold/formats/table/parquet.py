@@ -37,7 +37,7 @@ class ParquetFile(TableFile):
     def __reduce__(self) -> tuple[type[ParquetFile], tuple[Location]]:
         return ParquetFile, (self.file,)
 
-    def cells(self, name: str, start: int, stop: int, as_spelt: bool = False) -> pa.ChunkedArray:
+    def cells(self, name: str, start: int, stop: int, as_text: bool = False) -> pa.ChunkedArray:
         chunks = []
         while start < stop:
             group = bisect.bisect_right(self._starts, start) - 1

@@ -42,12 +42,12 @@ class TableFile(ABC):
         """What we wrote into it, if we did."""
         sources = [Rewrite.from_dict(entry).source.get("schema", {}) for entry in (record.history if record else ())]
         fields = (pair for schema in sources for pair in schema.get("fields", {}).items())
-        self.once_whole = {key for key, field in fields if "int" in field.get("dtype", "")}
+        self.were_integers = {key for key, field in fields if "int" in field.get("dtype", "")}
         """Their missing cells stay None though a step has made them floats, since no inverse can take NaN back."""
 
     @abstractmethod
-    def cells(self, name: str, start: int, stop: int, as_spelt: bool = False) -> pa.ChunkedArray:
-        """With `as_spelt`, numbers that the file holds as text come as text, with all their digits."""
+    def cells(self, name: str, start: int, stop: int, as_text: bool = False) -> pa.ChunkedArray:
+        """With `as_text`, numbers that the file holds as text come as text, with all their digits."""
 
 
 def can_flatten(field: Field) -> bool:
@@ -109,16 +109,16 @@ class StoredColumn(Column):
     def is_stored_as(self, field: Field, is_flattened: bool) -> bool:
         return (self.field.dtype, self.field.shape, self.is_flattened) == (field.dtype, field.shape, is_flattened)
 
-    def arrays(self, frames: Frames, as_spelt: bool = False) -> list[pa.ChunkedArray]:
+    def arrays(self, frames: Frames, as_text: bool = False) -> list[pa.ChunkedArray]:
         frames = frames if self._kept is None else self._kept[frames]
         if (run := as_slice(frames)) is not None:
             start, stop = self._start + run.start, self._start + run.stop
-            return [self._table.cells(name, start, stop, as_spelt) for name in self._names]
-        return [self._table.cells(name, self._start, self._stop, as_spelt).take(frames) for name in self._names]
+            return [self._table.cells(name, start, stop, as_text) for name in self._names]
+        return [self._table.cells(name, self._start, self._stop, as_text).take(frames) for name in self._names]
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         if not self.is_flattened:
-            return to_values(self.arrays(frames)[0], self.field, as_nan=self.field.key not in self._table.once_whole)
+            return to_values(self.arrays(frames)[0], self.field, as_nan=self.field.key not in self._table.were_integers)
         single, shape = self.field.replace(shape=()), self.field.fixed_shape
         rows = np.stack([to_values(array, single) for array in self.arrays(frames)], axis=1)
         if not is_boxed(rows):

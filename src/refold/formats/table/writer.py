@@ -21,8 +21,8 @@ from refold.errors import DataError, UsageError, located
 from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
 from refold.formats.provenance import WORK_FOLDER
 from refold.formats.table.arrow import NATIVE, as_type, plain_type, source_type, to_arrow, to_columns
+from refold.formats.table.formulas import escape
 from refold.formats.table.reader import StoredColumn, can_flatten
-from refold.formats.table.spreadsheet import escape
 
 _BATCH_BYTES = 16 << 20
 _BATCH_ARRAYS = 1 << 15
@@ -173,7 +173,7 @@ def _arrays(slot: _Slot, episode: Episode, frames: Frames, reading: Reading) -> 
     is_flattened = slot.names != [field.key]
     try:
         if isinstance(column, StoredColumn) and column.is_stored_as(field, is_flattened):
-            arrays = column.arrays(frames, as_spelt=slot.type == pa.string())
+            arrays = column.arrays(frames, as_text=slot.type == pa.string())
         else:
             values = reading.get(column, frames)
             arrays = to_columns(values, field) if is_flattened else [to_arrow(values, field)]

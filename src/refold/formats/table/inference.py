@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from refold.errors import MetadataError, warn
 from refold.formats.table.arrow import as_type
+from refold.formats.table.formulas import looks_escaped, unescape
 from refold.formats.table.options import CsvOptions
-from refold.formats.table.spreadsheet import looks_escaped, unescape
 
 _MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 # Words that could as well be a category, so they count among numbers only.
@@ -25,7 +25,7 @@ _SAMPLE = 1000
 _FLOAT_DIGITS = 15
 
 
-class Typed(NamedTuple):
+class TypedColumn(NamedTuple):
     values: pa.ChunkedArray
     digits: pa.ChunkedArray | None = None
     """Of numbers: their text, with a decimal point and no thousands separator."""
@@ -33,14 +33,14 @@ class Typed(NamedTuple):
     """Of true and false, unless they are in lower case."""
 
 
-def as_recorded(name: str, cells: pa.ChunkedArray, recorded: pa.DataType, options: CsvOptions) -> Typed:
+def as_recorded(name: str, cells: pa.ChunkedArray, recorded: pa.DataType, options: CsvOptions) -> TypedColumn:
     """A column that we wrote, whose type is known."""
     if recorded == pa.string():
-        return Typed(unescape(cells) if options.escaped else cells)
+        return TypedColumn(unescape(cells) if options.escaped else cells)
     try:
         if recorded == pa.bool_():
             return _booleans(cells)
-        return Typed(as_type(_without_point(cells) if pa.types.is_integer(recorded) else cells, recorded), cells)
+        return TypedColumn(as_type(_without_point(cells) if pa.types.is_integer(recorded) else cells, recorded), cells)
     except pa.ArrowInvalid as error:
         raise MetadataError(
             f"refold.json says that it holds {recorded}, and it does not ({error}). Fix the cell, or copy the file "
@@ -49,7 +49,7 @@ def as_recorded(name: str, cells: pa.ChunkedArray, recorded: pa.DataType, option
         ) from None
 
 
-class Notation:
+class TypeInference:
     """Types all the columns of one file, since one column can show what another's marks mean."""
 
     def __init__(self, name: str, columns: Mapping[str, pa.ChunkedArray], options: CsvOptions, delimiter: str) -> None:
@@ -57,13 +57,13 @@ class Notation:
         self._markers = ("", *(_MISSING if options.missing is None else options.missing))
         markers = self._markers + _MISSING_NUMBER * (options.missing is None)
         self._trimmed = {name: pc.utf8_trim_whitespace(cells) for name, cells in columns.items()}
-        self._cells = {name: pc.if_else(_among(cells, markers), None, cells) for name, cells in self._trimmed.items()}
+        self._present = {name: pc.if_else(_among(cells, markers), None, cells) for name, cells in self._trimmed.items()}
         self._marks = {name: self._possible_marks(name) for name in columns}
-        self._shown = {
-            marks[0] for name, marks in self._marks.items() if len(marks) == 1 and _holds(self._cells[name], marks[0])
-        }
+        settled = {name: marks[0] for name, marks in self._marks.items() if len(marks) == 1}
+        self._known_marks = {mark for name, mark in settled.items() if _contains(self._present[name], mark)}
+        """The decimal marks that some column leaves no doubt about."""
 
-    def typed(self) -> dict[str, Typed]:
+    def typed(self) -> dict[str, TypedColumn]:
         numbers = {name: column for name in self._columns if (column := self._numbers(name))}
         return {name: numbers.get(name) or self._text(name, list(numbers)) for name in self._columns}
 
@@ -77,23 +77,23 @@ class Notation:
 
     def _possible_marks(self, name: str) -> list[str]:
         """The decimal marks with which every cell is a number."""
-        cells, options = self._cells[name], self._options
+        cells, options = self._present[name], self._options
         marks = [mark for mark in options.decimal or ".," if mark != options.thousands and name not in options.text]
         marks = [mark for mark in marks if _all(cells, self._number_pattern(mark))]
         # A postcode's leading zeros are part of it.
         return [] if marks and _first(cells, pc.match_substring_regex(cells, r"^0\d+$")) else marks
 
     def _decimal(self, name: str) -> str | None:
-        cells, marks = self._cells[name], self._marks[name]
+        cells, marks = self._present[name], self._marks[name]
         if len(marks) < 2:
             # Without a sign that this file groups digits so, 10.100.200.250 is an address, and 1,2 a list.
-            is_foreign = marks == [","] and self._shown != {","} and self._delimiter != ";"
+            is_foreign = marks == [","] and self._known_marks != {","} and self._delimiter != ";"
             is_stated = self._options.decimal or self._options.thousands
             return None if not marks or (is_foreign and not is_stated) else marks[0]
         example = _first(cells, pc.match_substring_regex(cells, "[.,]"))
-        if example and len(self._shown) == 1:
-            return next(iter(self._shown))
-        if not example or (self._delimiter != ";" and not _holds(cells, ",")):
+        if example and len(self._known_marks) == 1:
+            return next(iter(self._known_marks))
+        if not example or (self._delimiter != ";" and not _contains(cells, ",")):
             return "."
         raise MetadataError(
             f"the mark in {example!r} could be a decimal mark or a thousands separator. Say which marks decimals, "
@@ -101,19 +101,19 @@ class Notation:
             field=name,
         )
 
-    def _numbers(self, name: str) -> Typed | None:
-        cells, decimal = self._cells[name], self._decimal(name)
+    def _numbers(self, name: str) -> TypedColumn | None:
+        cells, decimal = self._present[name], self._decimal(name)
         is_empty = cells.null_count == len(cells)
         if decimal is None or (is_empty and pc.any(_among(self._trimmed[name], _MISSING_NUMBER)).as_py()):
             return None
         for old, new in ((self._thousands(decimal), ""), (decimal, "."), ("−", "-")):
-            if old != new and _holds(cells, old):
+            if old != new and _contains(cells, old):
                 cells = pc.replace_substring(cells, old, new)
         cells = pc.ascii_ltrim(cells, "+")
         if not is_empty and _all(cells, r"^-?\d+(\.0*)?$"):
             with suppress(pa.ArrowInvalid):
-                return Typed(_without_point(cells).cast(pa.int64()), cells)
-            if not _holds(cells, "."):  # As floats, such long whole numbers would lose digits.
+                return TypedColumn(_without_point(cells).cast(pa.int64()), cells)
+            if not _contains(cells, "."):  # As floats, such long whole numbers would lose digits.
                 return None
         long = cells.filter(pc.greater(pc.binary_length(cells), _FLOAT_DIGITS))
         if rounded := next(filter(_is_rounded, long[:20].to_pylist()), None):
@@ -121,10 +121,10 @@ class Notation:
                 f"{self._name}: {rounded} in {name!r} has more digits than float64 holds. A CSV copy keeps them, and "
                 f"all else rounds them. `--read 'text={name}'` keeps the column as text."
             )
-        return Typed(cells.cast(pa.float64()), cells)
+        return TypedColumn(cells.cast(pa.float64()), cells)
 
-    def _text(self, name: str, numeric: list[str]) -> Typed:
-        trimmed, present, options = self._trimmed[name], self._cells[name], self._options
+    def _text(self, name: str, numeric: list[str]) -> TypedColumn:
+        trimmed, present, options = self._trimmed[name], self._present[name], self._options
         cells, markers = trimmed if options.trim else self._columns[name], self._markers
         if name in options.text:
             markers = ("", *(options.missing or ()))
@@ -138,7 +138,7 @@ class Notation:
                 f"{self._name}: cells of {name!r} start with an apostrophe that may only keep a spreadsheet "
                 "from running them. `--read escaped=true` takes it off."
             )
-        return Typed(pc.if_else(_among(trimmed, markers), None, unescape(cells) if options.escaped else cells))
+        return TypedColumn(pc.if_else(_among(trimmed, markers), None, unescape(cells) if options.escaped else cells))
 
     def _warn_if_padded_or_missing(self, name: str, numeric: list[str]) -> None:
         cells, trimmed = self._columns[name], self._trimmed[name]
@@ -152,10 +152,10 @@ class Notation:
             warn(f"{self._name}: read {marker!r} in {name!r} as a missing cell. `--read text={name}` keeps it as text.")
 
     def _warn_if_nearly_numbers(self, name: str) -> None:
-        cells = self._cells[name].drop_null()
+        cells = self._present[name].drop_null()
         if (pc.mean(pc.match_substring_regex(cells[:_SAMPLE], _NUMBER_LIKE)).as_py() or 0) < 0.5:
             return
-        number = self._number_pattern(self._options.decimal or ("," if self._shown == {","} else "."))
+        number = self._number_pattern(self._options.decimal or ("," if self._known_marks == {","} else "."))
         if odd := _first(cells, pc.invert(pc.match_substring_regex(cells, number))):
             remedy = (
                 "Name its marks with `--read decimal=MARK` and `--read thousands=MARK`, take any unit off, or keep it"
@@ -178,7 +178,7 @@ def _first(cells: pa.ChunkedArray, chosen: pa.ChunkedArray) -> str | None:
     return None if index < 0 else str(cells[index].as_py())
 
 
-def _holds(cells: pa.ChunkedArray, mark: str) -> bool:
+def _contains(cells: pa.ChunkedArray, mark: str) -> bool:
     return bool(pc.any(pc.match_substring(cells, mark)).as_py())
 
 
@@ -186,15 +186,15 @@ def _among(cells: pa.ChunkedArray, words: tuple[str, ...]) -> pa.ChunkedArray:
     return pc.is_in(cells, pa.array(words, pa.string()))
 
 
-def _booleans(cells: pa.ChunkedArray) -> Typed:
+def _booleans(cells: pa.ChunkedArray) -> TypedColumn:
     values = cells.cast(pa.bool_())
     spellings = {word.lower(): word for word in pc.unique(cells).drop_null().to_pylist()}
-    return Typed(values, spellings=None if all(lower == word for lower, word in spellings.items()) else spellings)
+    return TypedColumn(values, spellings=None if all(lower == word for lower, word in spellings.items()) else spellings)
 
 
 def _without_point(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """pandas writes whole numbers as 2007.0 once one of them is missing."""
-    return pc.replace_substring_regex(cells, r"\.0*$", "") if _holds(cells, ".") else cells
+    return pc.replace_substring_regex(cells, r"\.0*$", "") if _contains(cells, ".") else cells
 
 
 def _is_rounded(number: str) -> bool:

@@ -18,14 +18,14 @@ _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _installed: dict[str, Mapping[str, bytes]] = {}
 
 
-class OwnCode(NamedTuple):
+class UserModules(NamedTuple):
     sources: Mapping[str, Mapping[str, bytes]]
     """By the folder that they are imported from, and then by their paths below it."""
     digests: Mapping[str, str]
     """Of the modules that register steps, by name. They show where a node has another release of a plugin."""
 
     @classmethod
-    def of(cls, names: Iterable[str]) -> OwnCode:
+    def of(cls, names: Iterable[str]) -> UserModules:
         """These modules, and all that were imported from the same folders, where their helpers are."""
         foreign = [n for n in names if n and n.partition(".")[0] not in ("refold", *sys.stdlib_module_names)]
         files = {name: file for name in foreign if name != "__main__" and (file := _file_of(name))}
