@@ -28,7 +28,7 @@ from refold.data.splits import Span
 from refold.errors import Cause, DataError, RefoldWarning, counted, redirect_warnings
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
-from refold.recipe.round_trip import RoundTrip, round_trips
+from refold.recipe.round_trip import round_trips
 from refold.recipe.scanning import Scanner
 from refold.statistics import Moments
 from refold.utils.threads import ThreadPool
@@ -76,7 +76,6 @@ class Check:
         """As `prepare` leaves them."""
         self.profiles: dict[str, Profile] = {}
         self.words: dict[str, dict[str, int]] = {}
-        self.round_trips: list[RoundTrip] = []
         self.examples: list[Span] = []
         """Sound episodes that the recipe keeps, from all over the dataset."""
         self._duplicates = Duplicates(self.noun)
@@ -265,6 +264,5 @@ class Check:
         for monitor in self.monitors:
             yield from (dataclasses.replace(finding, is_total=True) for finding in monitor.findings())
         with suppress(DataError):  # It is among the findings already.
-            self.round_trips = round_trips(self.plan, Scanner(self.dataset, skip_bad=True))
-        yield from recipes.round_trip_errors(self.round_trips)
+            yield from recipes.round_trip_errors(round_trips(self.plan, Scanner(self.dataset, skip_bad=True)))
         yield from recipes.without_inverse(self.plan)
