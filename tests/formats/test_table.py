@@ -162,6 +162,13 @@ def test_any_text_comes_back_from_our_csv(tmp_path_factory, texts):
     assert cells(refold.open(folder / "out")) == {"t": texts}
 
 
+@pytest.mark.parametrize("name", [" ", " padded ", "7", "a;b"])
+def test_no_name_in_our_csv_is_taken_for_anything_else(tmp_path, name):
+    pq.write_table(pa.table({name: [1, None, 3]}), tmp_path / "t.parquet")
+    refold.rewrite(tmp_path / "t.parquet", tmp_path / "out", to="csv")
+    assert cells(refold.open(tmp_path / "out")) == {name: [1, None, 3]}
+
+
 def rich_table():
     return pa.table(
         {
