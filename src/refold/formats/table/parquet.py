@@ -6,12 +6,14 @@ import bisect
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refold.errors import MetadataError
+from refold.errors import Cause, MetadataError
 from refold.formats.table.reader import TableFile
 from refold.storage import Location
 
@@ -21,12 +23,8 @@ _CACHE_BYTES = 128 << 20
 class ParquetFile(TableFile):
     def __init__(self, file: Location) -> None:
         super().__init__(file)
-        with file.open() as stream:
-            try:
-                opened = pq.ParquetFile(stream)
-                self.schema, self._metadata = opened.schema_arrow, opened.metadata
-            except (pa.ArrowException, OSError) as error:
-                raise self._damaged(error) from None
+        with self._open() as opened:
+            self.schema, self._metadata = opened.schema_arrow, opened.metadata
         groups = (self._metadata.row_group(number).num_rows for number in range(self._metadata.num_row_groups))
         self._starts = list(accumulate(groups, initial=0))
         self.length = self._starts[-1]
@@ -51,24 +49,23 @@ class ParquetFile(TableFile):
             columns = self._groups.setdefault(group, {})
             self._groups.move_to_end(group)
             if name not in columns:
-                columns[name] = self._read(group, name)
+                with self._open(self._metadata) as opened:
+                    columns[name] = opened.read_row_group(group, [name], use_threads=False)[name]
                 self._cached_bytes += columns[name].nbytes
             # However large the groups, each worker keeps the one that it is in.
             while self._cached_bytes > _CACHE_BYTES and len(self._groups) > (os.cpu_count() or 1):
                 self._cached_bytes -= sum(column.nbytes for column in self._groups.popitem(last=False)[1].values())
             return columns[name]
 
-    def _read(self, group: int, name: str) -> pa.ChunkedArray:
+    @contextmanager
+    def _open(self, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
         with self.file.open() as stream:
             try:
-                opened = pq.ParquetFile(stream, metadata=self._metadata, page_checksum_verification=True)
-                return opened.read_row_group(group, [name], use_threads=False)[name]
+                yield pq.ParquetFile(stream, metadata=metadata, page_checksum_verification=True)
             except (pa.ArrowException, OSError) as error:
-                raise self._damaged(error) from None
-
-    def _damaged(self, error: Exception) -> Exception:
-        if getattr(error, "errno", None):  # The storage has failed, not the file.
-            return error
-        reason = str(error).strip().rstrip(".")
-        message = f"it is damaged, or is not Parquet ({reason}). Copy or save it again."
-        return MetadataError(message, cause="checksum" if "checksum" in reason else None, file=self.file)
+                if getattr(error, "errno", None):  # The storage has failed, not the file.
+                    raise
+                reason = str(error).strip().rstrip(".")
+                message = f"it is damaged, or is not Parquet ({reason}). Copy or save it again."
+                cause: Cause | None = "checksum" if "checksum" in reason else None
+                raise MetadataError(message, cause=cause, file=self.file) from None
