@@ -1,7 +1,7 @@
 """What a dataset becomes in another format, and what is noted so that it can become itself again.
 
-Each converted field notes the key and shape that it had. `refold.json` keeps those notes, with what the first
-format said about the fields and the dataset, through any further rewrites until the dataset goes back.
+Each converted field notes the key, shape and role that it had. `refold.json` keeps those notes, with what the
+first format said about the fields and the dataset, through any further rewrites until the dataset goes back.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from refold.data.column import Column
 from refold.data.conventions import Conventions
 from refold.data.derived import Derived
 from refold.data.episode import Episode
-from refold.data.field import CONVERTED, Field, Shape
+from refold.data.field import CONVERTED, Field, Role, Shape
 from refold.data.roles import INSTRUCTION_NAMES
 from refold.data.schema import Schema
 from refold.data.values import Array, box
@@ -32,6 +32,8 @@ class Origin(NamedTuple):
     key: str | None
     """None for a field that the conversion added."""
     shape: Shape
+    role: Role | None = None
+    """One that it had to give up."""
 
 
 class Conversion:
@@ -65,8 +67,15 @@ class Conversion:
         """What the field was before it left the format that it now returns to, unless it has been renamed since."""
         noted = field.native.get(CONVERTED)
         if self.is_return and noted and noted["as"] == field.key:
-            return Origin(noted["key"], tuple(noted["shape"]))
+            return Origin(noted["key"], tuple(noted["shape"]), noted.get("role"))
         return None
+
+    def _with_former_role(self, field: Field, role: Role | None) -> Field:
+        """It gave its role to a field that the conversion added, and gets it back unless such a field stays."""
+        if role is None or field.role:
+            return field
+        origins = map(self.origin, self.output.schema.with_role(role))
+        return field.replace(role=role) if all(origin and origin.key is None for origin in origins) else field
 
     def instruction(self) -> Field | None:
         """The text that says what the task is."""
@@ -96,7 +105,11 @@ class Conversion:
             other = next((key for key, new in self.keys.items() if new == as_.key), as_.key)
             raise UsageError(f"{other!r} and {field.key!r} would both be called {as_.key!r}. Rename one of them.")
         self.keys[field.key] = as_.key
-        self._put(as_, column or (lambda episode: episode.columns[field.key]), Origin(field.key, field.shape))
+        if origin := self.origin(field):
+            as_ = self._with_former_role(as_, origin.role)
+        given_up = None if as_.role else field.role
+        column = column or (lambda episode: episode.columns[field.key])
+        self._put(as_, column, Origin(field.key, field.shape, given_up))
 
     def add(self, field: Field, column: MakeColumn) -> None:
         """A field that the format expects and the source lacks."""
@@ -108,6 +121,7 @@ class Conversion:
     def _put(self, field: Field, column: MakeColumn, origin: Origin) -> None:
         if self.is_foreign:
             noted = {"key": origin.key, "shape": list(origin.shape), "as": field.key}
+            noted |= {"role": origin.role} if origin.role else {}
             field = field.replace(native={**field.native, CONVERTED: noted})
         self._fields[field.key] = field
         self._columns[field.key] = column

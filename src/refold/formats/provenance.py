@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.errors import MetadataError
 from refold.storage import Location
@@ -62,9 +63,15 @@ class Provenance(BaseModel):
         meant = []
         for key, field in stored.items():
             known = written.get(key)
-            if known and len(known.shape) == len(field.shape) and known.is_numeric == field.is_numeric:
+            if known and _is_stored_as(known, field):
                 own: dict[str, Any] = {link: None for link in ("camera", "rows") if getattr(known, link) not in stored}
                 own |= {"names": field.names or known.names, "native": {**known.native, **field.native}}
                 own |= {} if "role" in self.output["fields"][key] else {"role": field.role}
                 meant.append(field.replace(known.meaning, known.batching, **own))
         return Schema(stored.with_fields(meant).values(), stored.fps or written.fps)
+
+
+def _is_stored_as(written: Field, stored: Field) -> bool:
+    """A format may give a picture of one plane an axis for its channel."""
+    has_channel_added = written.is_picture and len(written.shape) == 2 and stored.shape[2:] == (1,)
+    return written.is_numeric == stored.is_numeric and (len(written.shape) == len(stored.shape) or has_channel_added)

@@ -124,6 +124,23 @@ def test_an_instruction_of_bytes_becomes_the_task(tmp_path):
     assert refold.open(tmp_path / "out")[0]["task"] == ["schiebe den Würfel"]
 
 
+def test_roles_and_units_survive_a_conversion_and_the_way_back(tmp_path):
+    fields = [
+        Field("observation/wish", "text", "string", role="instruction"),
+        Field("observation/range", "depth", "uint16", (8, 8), "png", unit="mm"),
+        Field("command", shape=(2,), role="action"),
+    ]
+    refold.rewrite(make_dataset(fields), tmp_path / "first", to="rlds")
+    refold.rewrite(tmp_path / "first", tmp_path / "there", to="lerobot", fps=5)
+    refold.rewrite(tmp_path / "there", tmp_path / "back", to="rlds")
+    assert [field.key for field in refold.open(tmp_path / "there").schema.with_role("instruction")] == ["task"]
+    for name in ("first", "back"):
+        found = {
+            key: (field.kind, field.role, field.unit) for key, field in refold.open(tmp_path / name).schema.items()
+        }
+        assert found == {field.key: (field.kind, field.role, field.unit) for field in fields}
+
+
 def test_a_frozen_conversion_still_goes_back(tmp_path):
     refold.rewrite(Path(__file__).parents[2] / "frozen/converted-1", tmp_path / "back", to="rlds")
     back = refold.open(tmp_path / "back")
