@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from refold.data.column import Column
 from refold.data.episode import Episode
 from refold.data.field import Field
+from refold.data.schema import Schema
+
+MakeColumn = Callable[[Episode], Column]
 
 
 class Conventions:
@@ -23,6 +27,10 @@ class Conventions:
     def is_numbered_text(self, field: Field) -> bool:
         """Whether it is a category only because the format stores texts by number."""
         return False
+
+    def encoded_instruction(self, schema: Schema) -> MakeColumn | None:
+        """The instruction as text, where the format holds it as something else."""
+        return None
 
     def undeclared(self, episode: Episode) -> Iterable[str]:
         """What the episode holds beyond the schema, which no other format will keep."""

@@ -6,26 +6,18 @@ first format said about the fields and the dataset, through any further rewrites
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from refold.data.column import Column
-from refold.data.conventions import Conventions
-from refold.data.derived import Derived
+from refold.data.conventions import Conventions, MakeColumn
 from refold.data.episode import Episode
 from refold.data.field import CONVERTED, Field, Role, Shape
 from refold.data.roles import INSTRUCTION_NAMES
 from refold.data.schema import Schema
-from refold.data.values import Array, box
 from refold.errors import UsageError
 from refold.formats.base import Output
 from refold.formats.naming import Naming
-
-MakeColumn = Callable[[Episode], Column]
-# Language Table stores its instruction as UTF-8 codes, padded with zeros.
-_INSTRUCTION_IN_CODES = "observation/instruction"
 
 
 class Origin(NamedTuple):
@@ -91,10 +83,7 @@ class Conversion:
         """The instruction of every frame, from wherever the source has it."""
         if field := self.instruction():
             return lambda episode: episode.columns[field.key]
-        codes = self.output.schema.get(_INSTRUCTION_IN_CODES)
-        if codes is not None and "int" in codes.dtype and len(codes.shape) == 1:
-            return lambda episode: Derived(episode.columns[codes.key], _decoded)
-        return None
+        return self.conventions.encoded_instruction(self.output.schema)
 
     def undeclared(self, episode: Episode) -> Iterator[str]:
         """What is lost of this episode because only its own format knows of it."""
@@ -149,7 +138,3 @@ class Conversion:
 
     def columns(self, episode: Episode) -> dict[str, Column]:
         return {key: make(episode) for key, make in self._columns.items()}
-
-
-def _decoded(rows: Array) -> Array:
-    return box(np.asarray(row, np.uint8).tobytes().rstrip(b"\0").decode(errors="replace") for row in rows)

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.conventions import Conventions
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import Field, mask_key, shape_fits
 from refold.data.schema import Schema
 from refold.errors import redirect_warnings
 from refold.formats.memory import MemoryReader
+from refold.formats.rlds.convert import RldsConventions
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.transforms.across_frames import AcrossFrames
@@ -54,11 +54,10 @@ def make_dataset(
     return Dataset(_MadeUp("made_up", schema.with_guessed_roles(), splits))
 
 
-class _AsSpelt(Conventions):
-    needs_flags = False
+class _AsSpelt(RldsConventions):
+    """Made-up keys are read as RLDS's are, and no field is added to them."""
 
-    def path(self, field: Field) -> str:
-        return field.key
+    needs_flags = False
 
 
 class _MadeUp(MemoryReader):

@@ -8,14 +8,15 @@ from functools import partial
 import numpy as np
 
 from refold.data.column import ArrayColumn, Column
-from refold.data.conventions import Conventions
+from refold.data.conventions import Conventions, MakeColumn
 from refold.data.derived import Derived, each_array
 from refold.data.episode import Episode
 from refold.data.field import Field
+from refold.data.schema import Schema
 from refold.data.values import Array, box
 from refold.errors import UsageError
 from refold.formats.base import Output
-from refold.formats.conversion import Conversion, MakeColumn, Origin
+from refold.formats.conversion import Conversion, Origin
 from refold.formats.naming import Naming
 from refold.media.codecs import IMAGE_FORMATS, can_hold
 from refold.media.video import VIDEO_CODECS, is_video
@@ -28,8 +29,19 @@ class RldsConventions(Conventions):
     def path(self, field: Field) -> str:
         return field.key
 
+    def encoded_instruction(self, schema: Schema) -> MakeColumn | None:
+        """Language Table stores it as UTF-8 codes, padded with zeros."""
+        codes = schema.get("observation/instruction")
+        if codes is None or "int" not in codes.dtype or len(codes.shape) != 1:
+            return None
+        return lambda episode: Derived(episode.columns[codes.key], _decoded)
+
     def undeclared(self, episode: Episode) -> Iterable[str]:
         return (f"{key}, which features.json does not declare" for key in episode.native.get("rlds", {}))
+
+
+def _decoded(rows: Array) -> Array:
+    return box(np.asarray(row, np.uint8).tobytes().rstrip(b"\0").decode(errors="replace") for row in rows)
 
 
 def to_rlds(output: Output) -> Conversion:
