@@ -66,13 +66,9 @@ class _MadeUp(MemoryReader):
     conventions = _AsSpelt()
 
     def _values(self, given: Any) -> tuple[Mapping[str, Any], int]:
+        if isinstance(given, Episode):
+            return given.columns, len(given)
         return given, next((len(given[key]) for key, field in self.schema.items() if not field.per_episode), 0)
-
-
-class _Prepared(_MadeUp):
-    def episode(self, split: str, index: int) -> Episode:
-        episode: Episode = self._splits[split][index]
-        return episode
 
 
 def _random(field: Field, length: int, rng: np.random.Generator) -> Any:
@@ -104,7 +100,7 @@ def check_transform(
         if after:
             earlier = Recipe.from_dict(after).fit(dataset).plan(dataset.schema)
             made = map(earlier.run, islice(dataset, _EPISODES_CHECKED))
-            dataset = Dataset(_Prepared("made_up", earlier.schema, {"train": list(filter(None, made))}))
+            dataset = Dataset(_MadeUp("made_up", earlier.schema, {"train": list(filter(None, made))}))
         recipe = Recipe.from_dict([step]).fit(dataset)
         reloaded = Recipe.from_dict(json.loads(json.dumps(recipe.to_dict())))
         require(reloaded == recipe, "the recipe is another after saving and loading")
