@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.column import Column
+from refold.data.column import Column, each_array
 from refold.data.dataset import Conflict, Dataset
-from refold.data.derived import each_array
 from refold.data.episode import Episode
 from refold.data.field import Field, order_of
 from refold.data.schema import Schema

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from refold.data.column import ArrayColumn, Column
+from refold.data.column import ArrayColumn, Column, Derived, each_array
 from refold.data.conventions import Conventions, MakeColumn
-from refold.data.derived import Derived, each_array
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
