@@ -16,7 +16,7 @@ _MASK_WORDS = {"mask", "masks", "seg", "segmentation", "segmask"}
 _NOT_A_PICTURE_WORDS = {"point", "points", "cloud", "pointcloud", "pose", "extrinsic", "extrinsics", "flow"}
 _ROW_WORDS = {"label", "labels", "class", "classes", "category", "categories", "name", "score", "scores"}
 # Words that say what a field is rather than which camera it belongs to.
-_ROLE_WORDS = _COLOUR_WORDS | _MASK_WORDS | {
+_KIND_WORDS = _COLOUR_WORDS | _MASK_WORDS | {
     "observation", "episode", "metadata", "camera", "cam", "depth", "depths", "with", "map", "intrinsic",
     "intrinsics", "k", "matrix", "gt", "cv", "box", "boxes", "bbox", "bboxes", "points", "keypoints",
 }  # fmt: skip
@@ -94,7 +94,7 @@ def _camera_of(field: Field, pictures: list[Field], cameras: list[Field]) -> str
 
 
 def _stem(key: str) -> frozenset[str]:
-    return frozenset(_words(key)) - _ROLE_WORDS
+    return frozenset(_words(key)) - _KIND_WORDS
 
 
 def attach_rows(schema: Schema) -> Schema:

@@ -127,7 +127,7 @@ def _runs(number: int, part: Dataset) -> Iterator[Run]:
     return (Run(number, span.split, range(span.start, span.stop), shard) for span, shard in part.sharded_spans())
 
 
-def one_after_another(parts: Sequence[Dataset]) -> Combined:
+def concatenated(parts: Sequence[Dataset]) -> Combined:
     """Splits of the same name become one."""
     runs: dict[str, list[Run]] = {}
     for number, part in enumerate(parts):

@@ -39,7 +39,8 @@ class Naming(NamedTuple):
                 beside = cameras.get(depths[key].camera or "", name)
                 name = beside if "depth" in beside.lower() else f"{beside}_depth"
             yield key, self.camera, name
-        for role, one, several in (("state", *self[1:3]), ("action", *self[3:])):
+        templates = {"state": (self.state, self.one_of_states), "action": (self.action, self.one_of_actions)}
+        for role, (one, several) in templates.items():
             names = _short_names([field.key for field in fields if field.role == role and not field.is_picture])
             yield from ((key, one if len(names) == 1 else several, name) for key, name in names.items())
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from refold.data.dataset import Dataset
 from refold.errors import UsageError
-from refold.formats.combining import one_after_another
+from refold.formats.combining import concatenated
 from refold.recipe.history import merged_history
 
 
@@ -16,5 +16,5 @@ def merge(parts: Sequence[Dataset]) -> Dataset:
         raise UsageError("there is no source. Name one or more.")
     if len(parts) == 1:
         return parts[0]
-    reader = one_after_another(parts)
+    reader = concatenated(parts)
     return Dataset(reader, schema=reader.schema, history=merged_history(parts))

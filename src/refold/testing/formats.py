@@ -42,7 +42,7 @@ def check_format(format: str | type[Format] | Format, path: PathLike, **options:
         before = location.info(), location.files(deep=True)
         require(format.recognises(location), f"it does not recognise {location}")
         require(not format.recognises(as_location(scratch)), "it takes an empty folder for a dataset")
-        with _blamed("it cannot be read"):
+        with _as_assertion("it cannot be read"):
             dataset = opening.open_as(format, location, None, options)
             require(len(dataset) > 0, "it finds no episodes")
             _check_files(dataset)
@@ -54,12 +54,12 @@ def check_format(format: str | type[Format] | Format, path: PathLike, **options:
         fits_lerobot = find_spec("av") and find_spec("pyarrow") and not all(f.is_ragged for f in few.schema.values())
         targets = {"rlds": True, "lerobot": fits_lerobot, format.name: "writer" in vars(type(format))}
         for name in filter(targets.get, targets):
-            with _blamed(f"it cannot be copied to {name}"):
+            with _as_assertion(f"it cannot be copied to {name}"):
                 _check_copy(few if few.schema.fps else few.at_rate(10), name, f"{scratch}/{name}")
 
 
 @contextmanager
-def _blamed(complaint: str) -> Iterator[None]:
+def _as_assertion(complaint: str) -> Iterator[None]:
     try:
         yield
     except (RefoldError, LookupError, TypeError, AttributeError, ValueError, OSError, pickle.PickleError) as error:
@@ -80,7 +80,7 @@ def _values(episode: Episode) -> dict[str, Any]:
 
 def _check_reading(dataset: Dataset) -> None:
     reader = dataset.reader
-    with _blamed("it cannot be pickled, as Ray and PyTorch's workers need"):
+    with _as_assertion("it cannot be pickled, as Ray and PyTorch's workers need"):
         unpickled = pickle.loads(pickle.dumps(dataset))
     chosen = np.unique(np.linspace(0, len(dataset) - 1, _EPISODES_CHECKED).astype(int)).tolist()
     expected = [_values(dataset[position]) for position in chosen]

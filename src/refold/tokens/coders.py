@@ -162,10 +162,10 @@ class FloatCoder(_NumberCoder):
         span, gap = (self.high - self.low) * self.steps, self.digits.widest_gap
         # What float64 loses on the way there and back, in codes. A flat stretch of the scaler magnifies it.
         offset = abs(self.scaler.mean / self.scaler.std) if isinstance(self.scaler, YeoJohnson) else 0
-        blur = 16 * _EPSILON * (abs(self.low) + abs(self.high) + offset) * self.steps
+        float_error = 16 * _EPSILON * (abs(self.low) + abs(self.high) + offset) * self.steps
         # Where digits have no id, a value is rounded to a whole number first, and then moved to one that has.
         to_nearest = (gap + 1) / 2 if gap > 1 else 0.5
-        reach = blur + (gap if self.rounding == "floor" else to_nearest)
+        reach = float_error + (gap if self.rounding == "floor" else to_nearest)
         # A steady change of slope puts the widest step at an end, and otherwise it touches a corner.
         corners = self.scaler.corners * self.steps if isinstance(self.scaler, Quantile) else np.array([0, span])
         top = min(self._last, np.rint(span) if self.rounding == "nearest" else np.trunc(span))

@@ -33,14 +33,16 @@ def split_digits(numbers: Array, base: int, length: int) -> list[Array]:
 class Digits:
     """The numbers from 0 to `largest`, with ids from 0. Lists run from the most significant position.
 
-    `seen` holds the digits that have an id at each position. None gives every digit one.
+    `allowed` holds the digits that have an id at each position. None gives every digit one.
     """
 
-    def __init__(self, base: int, length: int, hasnan: bool, seen: Sequence[Sequence[int]] | None, most: int) -> None:
+    def __init__(
+        self, base: int, length: int, hasnan: bool, allowed: Sequence[Sequence[int]] | None, most: int
+    ) -> None:
         self.base, self.length, self.hasnan = base, length, hasnan
         self.largest = min(most, base**length - 1)
-        self.seen = None if seen is None else [np.array(digits, np.int64) for digits in seen]
-        counts = [base] * length if seen is None else [len(digits) for digits in seen]
+        self.allowed = None if allowed is None else [np.array(digits, np.int64) for digits in allowed]
+        counts = [base] * length if allowed is None else [len(digits) for digits in allowed]
         counts[0] += hasnan
         # Ids are allocated from the units up, and emitted from the top down.
         self.ranges: list[Range] = list(pairwise(accumulate(reversed(counts), initial=0)))[::-1]
@@ -49,7 +51,7 @@ class Digits:
         """One row of ids for each of `present`. `numbers` has those that are, and each must have a code."""
         ids = np.empty((len(numbers), self.length), np.int64)
         for position, digit in enumerate(split_digits(numbers, self.base, self.length)):
-            rank = digit if self.seen is None else self.seen[position].searchsorted(digit)
+            rank = digit if self.allowed is None else self.allowed[position].searchsorted(digit)
             np.add(rank, self.ranges[position][0], out=ids[:, position])
         if len(numbers) == len(present):
             return ids
@@ -66,7 +68,7 @@ class Digits:
         numbers, base, largest = np.zeros(len(ids), np.uint64), np.uint64(self.base), np.uint64(self.largest)
         for position, (start, _) in enumerate(self.ranges):
             rank = ids[:, position] - start
-            digit = (rank if self.seen is None else self.seen[position][rank]).view(np.uint64)
+            digit = (rank if self.allowed is None else self.allowed[position][rank]).view(np.uint64)
             may_overflow = self.largest < self.base ** (position + 1) - 1
             if may_overflow and ((digit > largest) | (numbers > (largest - digit) // base)).any():
                 raise DataError("the ids stand for a number past any that this column can hold. Discard the cell.")
@@ -75,20 +77,20 @@ class Digits:
 
     def nearest(self, numbers: Array) -> Array:
         """For each number, the nearest whose digits all have ids. A tie goes to the lower."""
-        if self.seen is None:
+        if self.allowed is None:
             return numbers
         exact = np.int64 if self.base**self.length < 2**61 else object
         wanted, far = numbers.astype(exact), 2 * self.base**self.length
         below, above = np.full(len(numbers), -far, exact), np.full(len(numbers), far, exact)
         matches = np.ones(len(numbers), bool)
         # Each candidate shares the number's leading digits, and a longer share is always closer.
-        for digit, (seen, unit, least, most) in zip(
+        for digit, (allowed, unit, least, most) in zip(
             split_digits(numbers, self.base, self.length), self._positions(), strict=True
         ):
-            shared, choices = wanted - wanted % (unit * self.base), seen.astype(exact) * unit
-            lower, upper = seen.searchsorted(digit) - 1, seen.searchsorted(digit, "right")
+            shared, choices = wanted - wanted % (unit * self.base), allowed.astype(exact) * unit
+            lower, upper = allowed.searchsorted(digit) - 1, allowed.searchsorted(digit, "right")
             below = np.where(matches & (lower >= 0), shared + choices[lower] + most, below)
-            above = np.where(matches & (upper < len(seen)), shared + choices[upper % len(seen)] + least, above)
+            above = np.where(matches & (upper < len(allowed)), shared + choices[upper % len(allowed)] + least, above)
             matches &= upper - lower == 2
         closest = np.where((above - wanted < wanted - below) & (above <= self.largest), above, below)
         return np.asarray(np.where(matches, wanted, closest), np.uint64)
@@ -96,14 +98,16 @@ class Digits:
     @property
     def widest_gap(self) -> int:
         """The greatest distance between a number that has a code and the next that has."""
-        gaps = (int(np.diff(seen).max(initial=0)) * unit + low - high for seen, unit, low, high in self._positions())
+        gaps = (
+            int(np.diff(allowed).max(initial=0)) * unit + low - high for allowed, unit, low, high in self._positions()
+        )
         return max([1, *gaps])
 
     def _positions(self) -> list[tuple[Array, int, int, int]]:
         """Each position's digits and worth, and the least and the most that those after it can add."""
         positions, least, most = [], 0, 0
-        for power, seen in enumerate(reversed(self.seen or [])):
+        for power, allowed in enumerate(reversed(self.allowed or [])):
             unit = self.base**power
-            positions.append((seen, unit, least, most))
-            least, most = least + int(seen[0]) * unit, most + int(seen[-1]) * unit
+            positions.append((allowed, unit, least, most))
+            least, most = least + int(allowed[0]) * unit, most + int(allowed[-1]) * unit
         return positions[::-1]

@@ -25,17 +25,17 @@ _PROPOSED_FLOAT_LENGTH = 3
 
 
 def fit_coders(specs: Sequence[ColumnSpec], chunks: Iterable[Mapping[str, Array]], rounding: str) -> list[Coder]:
-    surveys = [_Survey(spec) for spec in specs]
+    summaries = [_ColumnSummary(spec) for spec in specs]
     ranked = [spec.name for spec in specs if spec.code_type == "float" and spec.transform != "yeo-johnson"]
     places = {name: place for place, name in enumerate(ranked)}
     pooled = Statistics((len(ranked),))
     for chunk in chunks:
         rows = np.full((max((len(chunk[name]) for name in ranked), default=0), len(ranked)), np.nan)
-        for survey in surveys:
-            with located(field=survey.spec.name):
-                numbers = survey.add(chunk[survey.spec.name])
-            if survey.spec.name in places:
-                rows[: len(numbers), places[survey.spec.name]] = numbers
+        for summary in summaries:
+            with located(field=summary.spec.name):
+                numbers = summary.add(chunk[summary.spec.name])
+            if summary.spec.name in places:
+                rows[: len(numbers), places[summary.spec.name]] = numbers
         pooled.add(rows)
     quantiles = functools.cache(pooled.quantiles)
 
@@ -43,13 +43,13 @@ def fit_coders(specs: Sequence[ColumnSpec], chunks: Iterable[Mapping[str, Array]
         return quantiles(tuple(fractions))[:, places[name]]
 
     coders = []
-    for survey in surveys:
-        with located(field=survey.spec.name), np.errstate(all="ignore"):
-            coders.append(survey.coder(functools.partial(quantiles_of, survey.spec.name), rounding))
+    for summary in summaries:
+        with located(field=summary.spec.name), np.errstate(all="ignore"):
+            coders.append(summary.coder(functools.partial(quantiles_of, summary.spec.name), rounding))
     return coders
 
 
-class _Survey:
+class _ColumnSummary:
     """What a fit must know of one column. It keeps the values only for options that need each of them."""
 
     def __init__(self, spec: ColumnSpec) -> None:

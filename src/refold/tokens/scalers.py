@@ -103,31 +103,31 @@ class YeoJohnson:
         mean_log = float((weights * logs).sum())
 
         def moments(power: float) -> tuple[float, float]:
-            bent = cls(power, 0, 1, origin)._bend(logs)
-            mean = float((weights * bent).sum())
-            return mean, float((weights * (bent - mean) ** 2).sum())
+            transformed = cls(power, 0, 1, origin)._power_transform(logs)
+            mean = float((weights * transformed).sum())
+            return mean, float((weights * (transformed - mean) ** 2).sum())
 
-        def misfit(power: float) -> float:
+        def negative_log_likelihood(power: float) -> float:
             variance = moments(power)[1]
             return math.log(variance) / 2 - power * mean_log if 0 < variance < math.inf else math.inf
 
-        power = _least(misfit, *_usable_powers(float(logs[0]), float(logs[-1])))
+        power = _minimise(negative_log_likelihood, *_usable_powers(float(logs[0]), float(logs[-1])))
         mean, variance = moments(power)
         return cls(power, mean, math.sqrt(variance) or 1.0, origin)
 
     def scale(self, values: Array) -> Array:
-        return (self._bend(_signed_log(values) - self.origin) - self.mean) / self.std
+        return (self._power_transform(_signed_log(values) - self.origin) - self.mean) / self.std
 
     def unscale(self, scaled: Array) -> Array:
-        bent = scaled * self.std + self.mean
-        powers = self._powers(bent)
-        logs = np.where(powers == 0, bent, np.log1p(bent * powers) / powers) + self.origin
+        transformed = scaled * self.std + self.mean
+        powers = self._powers(transformed)
+        logs = np.where(powers == 0, transformed, np.log1p(transformed * powers) / powers) + self.origin
         return np.asarray(np.copysign(np.expm1(np.abs(logs)), logs))
 
-    def _bend(self, logs: Array) -> Array:
+    def _power_transform(self, logs: Array) -> Array:
         powers = self._powers(logs)
-        bent = np.expm1(logs * powers) / powers
-        return np.asarray(np.where(powers == 0, logs, bent) if self.power in (0, 2) else bent)
+        transformed = np.expm1(logs * powers) / powers
+        return np.asarray(np.where(powers == 0, logs, transformed) if self.power in (0, 2) else transformed)
 
     def _powers(self, signed: Array) -> Array:
         return np.where((self.origin or signed) >= 0, self.power, self.power - 2)
@@ -148,7 +148,7 @@ def _usable_powers(lowest_log: float, highest_log: float) -> tuple[float, float]
     return max(-flat / up, 2 - steep / down), min(steep / up, 2 + flat / down)
 
 
-def _least(function: Callable[[float], float], low: float, high: float) -> float:
+def _minimise(function: Callable[[float], float], low: float, high: float) -> float:
     """Golden-section search. The likelihood has a single peak."""
     share = (math.sqrt(5) - 1) / 2
     left, right = high - share * (high - low), low + share * (high - low)

@@ -12,7 +12,7 @@ from refold.errors import DataError
 from refold.formats.coco.masks import run_lengths
 from refold.media.outlines import OutlinedMasks, polygon_area
 
-ROLES = ("boxes", "labels", "crowd", "instances", "masks", "keypoints")
+INSTANCE_KEYS = ("boxes", "labels", "crowd", "instances", "masks", "keypoints")
 _RECORD_KEYS = {"masks": ["segmentation"], "keypoints": ["keypoints", "num_keypoints"]}
 
 
@@ -22,21 +22,21 @@ def instance_records(
     originals: Sequence[Mapping[str, Any]],
     dropped: Collection[str],
 ) -> list[dict[str, Any]]:
-    """`values` has an element for some of the `ROLES`, and `originals` are the records that the source had."""
+    """`values` has an element for some of the `INSTANCE_KEYS`, and `originals` are the records that the source had."""
     count = len(values["boxes"])
-    for role, element in values.items():
+    for name, element in values.items():
         if element.shape[0] != count:
-            raise DataError(f"it has {element.shape[0]} rows for {count} boxes. Each box needs one.", field=role)
+            raise DataError(f"it has {element.shape[0]} rows for {count} boxes. Each box needs one.", field=name)
     if "instances" in values and originals:
         originals = [originals[position] for position in values["instances"]]
     elif len(originals) != count:
         originals = [{}] * count
     records = []
     for row, original in enumerate(originals):
-        gone = [key for role in dropped for key in _RECORD_KEYS.get(role, ())]
+        gone = [key for name in dropped for key in _RECORD_KEYS.get(name, ())]
         record = {key: value for key, value in original.items() if key not in gone}
-        for role in (role for role in ROLES if role in values and (role in changed or not original)):
-            record.update(_entries(role, values[role], row, original))
+        for name in (name for name in INSTANCE_KEYS if name in values and (name in changed or not original)):
+            record.update(_entries(name, values[name], row, original))
         records.append(record if original else {"iscrowd": 0, "category_id": 1, **record})
     return records
 
@@ -46,22 +46,22 @@ def _numbers(array: Array) -> list[float]:
     return [float(number) for number in np.round(np.ravel(array).astype(np.float64), 4)]
 
 
-def _entries(role: str, element: Any, row: int, original: Mapping[str, Any]) -> dict[str, Any]:
-    if role == "boxes":
+def _entries(name: str, element: Any, row: int, original: Mapping[str, Any]) -> dict[str, Any]:
+    if name == "boxes":
         x1, y1, x2, y2 = element[row].astype(np.float64)
         return {
             "bbox": _numbers(np.array([x1, y1, x2 - x1, y2 - y1])),
             **_area((x2 - x1) * (y2 - y1), original, "bbox"),
         }
-    if role == "labels":
+    if name == "labels":
         return {"category_id": int(element[row])}
-    if role == "crowd":
+    if name == "crowd":
         return {"iscrowd": int(element[row])}
-    if role == "keypoints" and (original.get("keypoints") or not original):
+    if name == "keypoints" and (original.get("keypoints") or not original):
         points = element[row][: len(original.get("keypoints", ())) // 3 or None]
         flat = [number if i % 3 < 2 else int(number) for i, number in enumerate(_numbers(points))]
         return {"keypoints": flat, "num_keypoints": int(np.count_nonzero(points[:, 2]))}
-    if role == "masks" and (original.get("segmentation") or not original):
+    if name == "masks" and (original.get("segmentation") or not original):
         return _segmentation(element, row, original)
     return {}
 

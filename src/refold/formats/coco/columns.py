@@ -17,7 +17,7 @@ from refold.storage import Location
 _EPISODES_PER_SHARD = 256
 
 
-class Stored(Column):
+class StoredElement(Column):
     """An element as the source has it, made when it is first read."""
 
     def __init__(self, field: Field, make: Callable[[], Any]) -> None:

@@ -9,7 +9,7 @@ from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.errors import listing, warn
-from refold.formats.coco.columns import Stored, image_field, load_picture, shards_of
+from refold.formats.coco.columns import StoredElement, image_field, load_picture, shards_of
 from refold.formats.coco.finding import is_image_name
 from refold.storage import Location
 
@@ -33,8 +33,8 @@ class ImageFolderReader(Reader):
     def episode(self, split: str, index: int) -> Episode:
         name, image = self._names[index], self.schema["image"]
         columns = {
-            "image": Stored(image, partial(load_picture, self.folder / name, image)),
-            "file_name": Stored(self.schema["file_name"], lambda: name),
+            "image": StoredElement(image, partial(load_picture, self.folder / name, image)),
+            "file_name": StoredElement(self.schema["file_name"], lambda: name),
         }
         place = {"file": self.folder / name, "split": split, "episode": index}
         return Episode(self.schema, columns, 1, place, {"coco": {"image": {"id": index + 1, "file_name": name}}})

@@ -15,7 +15,7 @@ from refold.data.field import Field, Size
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, MetadataError, UsageError, listing, located, warn
-from refold.formats.coco.columns import Stored, image_field, load_picture, shards_of
+from refold.formats.coco.columns import StoredElement, image_field, load_picture, shards_of
 from refold.formats.coco.finding import annotation_files, find_images
 from refold.formats.coco.masks import read_masks
 from refold.storage import Location
@@ -94,7 +94,7 @@ class CocoReader(Reader):
             "masks": lambda: read_masks([a.get("segmentation") for a in annotations], stated or _size(picture())),
             "keypoints": lambda: _keypoints(annotations, self.schema["keypoints"].shape[1] or 0),
         }
-        columns = {key: Stored(field, makers[key]) for key, field in self.schema.items()}
+        columns = {key: StoredElement(field, makers[key]) for key, field in self.schema.items()}
         place = {"file": file, "split": split, "episode": index}
         return Episode(self.schema, columns, 1, place, {"coco": {"image": image, "annotations": annotations}})
 

@@ -19,35 +19,35 @@ from refold.data.schema import Schema
 from refold.engines.tasks import Task
 from refold.errors import DataError, UsageError, located
 from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
-from refold.formats.coco.annotations import ROLES, instance_records
-from refold.formats.coco.columns import Stored
+from refold.formats.coco.annotations import INSTANCE_KEYS, instance_records
+from refold.formats.coco.columns import StoredElement
 from refold.formats.coco.reader import CocoReader
 from refold.media.codecs import IMAGE_FORMATS, can_hold, encode_image, sniff_format
 
 _SUFFIXES = {"jpeg": (".jpg", ".jpeg"), "png": (".png",)}
 
 
-def _roles(schema: Schema) -> dict[str, Field]:
-    """Which field plays which part: the one of that name, or else the only one that could."""
+def _coco_fields(schema: Schema) -> dict[str, Field]:
+    """The field for each key that COCO has: the one of that name, or else the only one that could."""
 
     def find(name: str, kinds: Sequence[str], rank: int, candidates: Sequence[Field]) -> dict[str, Field]:
         fitting = [f for f in candidates if f.kind in kinds and len(f.shape) == rank]
         named = [f for f in fitting if f.key == name]
         return {name: (named or fitting)[0]} if named or (len(fitting) == 1 and "array" not in kinds) else {}
 
-    fields = list(schema.values())
-    roles = find("image", ["image"], 3, fields)
-    if not roles or roles["image"].dtype != "uint8" or not can_hold("png", roles["image"]):
+    every = list(schema.values())
+    fields = find("image", ["image"], 3, every)
+    if not fields or fields["image"].dtype != "uint8" or not can_hold("png", fields["image"]):
         raise UsageError("COCO needs exactly one uint8 image, or one that is called 'image'. Select or rename it.")
-    roles |= find("boxes", ["boxes"], 2, [f for f in fields if f.camera == roles["image"].key])
-    if "boxes" not in roles:
-        roles |= find("file_name", ["text", "array"], 0, fields)
-        return roles | find("caption", ["text"], 0, [f for f in fields if f.key != "file_name"])
-    rows = [f for f in fields if f.rows == roles["boxes"].key and f.is_numeric]
-    roles |= find("labels", ["category", "array"], 1, rows) or find("labels", ["category"], 1, rows)
-    roles |= find("crowd", ["array"], 1, rows) | find("instances", ["array"], 1, rows)
-    roles |= find("keypoints", ["points"], 3, [f for f in rows if f.shape[-1] == 3])
-    return roles | find("masks", ["mask"], 3, [f for f in rows if f.channels_first])
+    fields |= find("boxes", ["boxes"], 2, [f for f in every if f.camera == fields["image"].key])
+    if "boxes" not in fields:
+        fields |= find("file_name", ["text", "array"], 0, every)
+        return fields | find("caption", ["text"], 0, [f for f in every if f.key != "file_name"])
+    rows = [f for f in every if f.rows == fields["boxes"].key and f.is_numeric]
+    fields |= find("labels", ["category", "array"], 1, rows) or find("labels", ["category"], 1, rows)
+    fields |= find("crowd", ["array"], 1, rows) | find("instances", ["array"], 1, rows)
+    fields |= find("keypoints", ["points"], 3, [f for f in rows if f.shape[-1] == 3])
+    return fields | find("masks", ["mask"], 3, [f for f in rows if f.channels_first])
 
 
 class CocoWriter(Writer):
@@ -59,10 +59,10 @@ class CocoWriter(Writer):
                 "sources cannot be merged into COCO, since their names and ids may collide. Use --to rlds."
             )
         self._source = reader if isinstance(reader, CocoReader) else None
-        self.roles = _roles(output.schema)
+        self.fields = _coco_fields(output.schema)
         self.manifest = reader.native.get("coco", {}).get("file", "annotations.json")
         self.patterns = [glob.escape(self.manifest), "images/*"]
-        held = {field.key for field in self.roles.values()}
+        held = {field.key for field in self.fields.values()}
         self.losses = [f"the field {key!r}" for key in output.schema if key not in held]
         if reader.format not in ("coco", "images"):
             self.losses.append("which frames make an episode, and their splits: each frame becomes one image")
@@ -81,7 +81,7 @@ class CocoWriter(Writer):
         """Once, however many captions it has. Returns its name and size."""
         with self._locks[hash(name) % len(self._locks)]:
             if name not in self._pictures:
-                field = self.roles["image"]
+                field = self.fields["image"]
                 data = encode_image(
                     element, field if field.encoding in IMAGE_FORMATS else field.replace(encoding="png")
                 )
@@ -112,16 +112,16 @@ class CocoWriter(Writer):
         else:
             annotations = [{**record, "id": number} for number, record in enumerate(annotations, 1)]
         rest = dict(self.output.source.reader.native.get("coco", {}).get("rest", {}))
-        if "boxes" not in self.roles and "boxes" in self.output.source.schema:
+        if "boxes" not in self.fields and "boxes" in self.output.source.schema:
             rest.pop("categories", None)
-        elif "boxes" in self.roles and "categories" not in rest:
+        elif "boxes" in self.fields and "categories" not in rest:
             rest["categories"] = self._categories({record["category_id"] for record in annotations})
         manifest = json.dumps({**rest, "images": listed, "annotations": annotations}, separators=(",", ":"))
         return Finished(manifest.encode(), [name for task in written for name in task.files])
 
     def _categories(self, used: set[int]) -> list[dict[str, Any]]:
-        names = dict(enumerate(self.roles["labels"].names or ())) if "labels" in self.roles else {}
-        joints = self.roles["keypoints"].names if "keypoints" in self.roles else None
+        names = dict(enumerate(self.fields["labels"].names or ())) if "labels" in self.fields else {}
+        joints = self.fields["keypoints"].names if "keypoints" in self.fields else None
         ids = sorted(used | {number for number, name in names.items() if name})
         return [{"id": i, "name": names.get(i) or str(i), **({"keypoints": joints} if joints else {})} for i in ids]
 
@@ -137,29 +137,33 @@ class _Pictures(Sink):
         self._entries: list[tuple[dict[str, Any], list[dict[str, Any]]]] = []
 
     def add(self, episode: Episode) -> None:
-        roles = self._writer.roles
-        if "caption" in roles and _draws_on(episode.columns[roles["image"].key], "caption"):
+        fields = self._writer.fields
+        if "caption" in fields and _depends_on(episode.columns[fields["image"].key], "caption"):
             raise UsageError("the image now depends on its caption, but COCO keeps one for all. Use --to rlds.")
         self._entries += [self._entry(episode, t) for t in range(len(episode))]
 
     def _entry(self, episode: Episode, t: int) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        roles, native = self._writer.roles, episode.native.get("coco", {})
-        read = episode.read((field.key for field in roles.values()), np.array([t]))
-        values = {role: read[field.key][0] for role, field in roles.items()}
+        fields, native = self._writer.fields, episode.native.get("coco", {})
+        read = episode.read((field.key for field in fields.values()), np.array([t]))
+        values = {key: read[field.key][0] for key, field in fields.items()}
         if values["image"] is None:
             raise DataError("the image is empty, and COCO needs one. Filter the episode out.", frame=t)
         originals = native.get("annotations", [])
-        if "boxes" in roles:
-            columns = {role: episode.columns[field.key] for role, field in roles.items()}
-            changed = [role for role, column in columns.items() if not isinstance(column, Stored) or column.key != role]
-            dropped = [role for role in ROLES if role not in roles]
-            records = instance_records({r: values[r] for r in ROLES if r in values}, changed, originals, dropped)
+        if "boxes" in fields:
+            columns = {key: episode.columns[field.key] for key, field in fields.items()}
+            changed = [
+                key for key, column in columns.items() if not isinstance(column, StoredElement) or column.key != key
+            ]
+            dropped = [key for key in INSTANCE_KEYS if key not in fields]
+            records = instance_records(
+                {r: values[r] for r in INSTANCE_KEYS if r in values}, changed, originals, dropped
+            )
         else:
-            captions = [values["caption"]] if "caption" in roles else []
+            captions = [values["caption"]] if "caption" in fields else []
             kept = [original for original in originals if "caption" in original] or [{}]
             records = [{**kept[0], "caption": caption} for caption in captions]
         image = native.get("image") or {"file_name": "{split}_{episode:06}_{:06}".format(t, **episode.place)}
-        with located(field=roles["image"].key):
+        with located(field=fields["image"].key):
             name = str(values.get("file_name") or image["file_name"]).replace("\\", "/").removeprefix("./")
             return {**image, **self._writer.store_picture(name, values["image"])}, records
 
@@ -167,5 +171,5 @@ class _Pictures(Sink):
         return Written(list({f"images/{image['file_name']}": None for image, _ in self._entries}), self._entries)
 
 
-def _draws_on(column: Column, key: str) -> bool:
-    return (isinstance(column, Stored) and column.key == key) or any(_draws_on(c, key) for c in column.inputs)
+def _depends_on(column: Column, key: str) -> bool:
+    return (isinstance(column, StoredElement) and column.key == key) or any(_depends_on(c, key) for c in column.inputs)

@@ -12,7 +12,7 @@ from refold.data.field import Field, describe_shape, shape_fits
 from refold.data.values import Array, is_boxed, resolve
 from refold.errors import DataError
 from refold.formats.rlds.example import FLOATS, Feature, encode_varints, make_feature
-from refold.formats.rlds.layout import Leaf, Storage
+from refold.formats.rlds.layout import Leaf, LeafStorage
 from refold.media.codecs import Bytes, encode_images
 
 Pieces = dict[str, list[Bytes]]
@@ -50,7 +50,7 @@ def _present(element: Any) -> Any:
     return resolve(element)
 
 
-def _encode_items(items: Sequence[Any] | Array, field: Field, storage: Storage) -> Pieces:
+def _encode_items(items: Sequence[Any] | Array, field: Field, storage: LeafStorage) -> Pieces:
     if storage.form == "image":
         return {"": encode_images(items, field)}
     if storage.dtype == "string":
@@ -70,5 +70,5 @@ def _encode_items(items: Sequence[Any] | Array, field: Field, storage: Storage) 
     return {"": blobs}
 
 
-def _pack(numbers: Array, storage: Storage) -> bytes:
+def _pack(numbers: Array, storage: LeafStorage) -> bytes:
     return numbers.astype("<f4", copy=False).tobytes() if storage.streams[""] == FLOATS else encode_varints(numbers)

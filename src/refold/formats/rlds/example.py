@@ -111,11 +111,11 @@ def count_varints(data: Array) -> int:
 
 def varint_offsets(data: Array, every: int) -> Array:
     """Where each group of `every` varints starts, and where the last ends. Memory stays small."""
-    offsets, seen = [np.zeros(1, np.int64)], 0
+    offsets, counted = [np.zeros(1, np.int64)], 0
     for start in range(0, len(data), _BLOCK):
         ends = np.flatnonzero(data[start : start + _BLOCK] < 0x80)
-        offsets.append(ends[(every - 1 - seen) % every :: every] + start + 1)
-        seen += len(ends)
+        offsets.append(ends[(every - 1 - counted) % every :: every] + start + 1)
+        counted += len(ends)
     return np.concatenate(offsets)
 
 

@@ -24,7 +24,7 @@ _DTYPES = {"bool", "string", "float16", "float32", "float64"} | {
 }
 
 
-class Storage(NamedTuple):
+class LeafStorage(NamedTuple):
     """How a leaf's values lie in a record. Leaves with equal storage can swap bytes."""
 
     form: Literal["plain", "bytes", "zlib", "image", "opaque"]
@@ -98,14 +98,14 @@ class Leaf:
         return "-".join(name.replace("/", ".") for name in self.path) + ".labels.txt"
 
     @cached_property
-    def storage(self) -> Storage:
+    def storage(self) -> LeafStorage:
         node, lists, in_steps = self.node, self.lists, self.in_steps
         if "text" in node:
-            return Storage("plain", "string", (), lists, in_steps)
+            return LeafStorage("plain", "string", (), lists, in_steps)
         if "classLabel" in node:
-            return Storage("plain", "int64", (), lists, in_steps)
+            return LeafStorage("plain", "int64", (), lists, in_steps)
         if "boundingBox" in node:
-            return Storage("plain", "float32", (4,), lists, in_steps)
+            return LeafStorage("plain", "float32", (4,), lists, in_steps)
         body = node.get("tensor") or node.get("image") or node.get("video") or {}
         sides = [int(side) for side in body.get("shape", {}).get("dimensions", [])]
         shape = tuple(None if side < 0 else side for side in sides)
@@ -113,15 +113,17 @@ class Leaf:
             declared = str(body.get("encodingFormat", "")).lower()
             image_format = declared if declared in IMAGE_FORMATS else None
             shape = shape or (None, None, 3)
-            return Storage("image", body.get("dtype", "uint8"), shape[-3:], lists + shape[:-3], in_steps, image_format)
+            return LeafStorage(
+                "image", body.get("dtype", "uint8"), shape[-3:], lists + shape[:-3], in_steps, image_format
+            )
         form = str(body.get("encoding") or "none").lower()
         dtype = {"object": "string", "str": "string", "bool_": "bool"}.get(body.get("dtype", ""), body.get("dtype"))
         if dtype in _DTYPES and dtype != "string" and form in ("bytes", "zlib"):
-            return Storage("zlib" if form == "zlib" else "bytes", dtype, shape, lists, in_steps)
+            return LeafStorage("zlib" if form == "zlib" else "bytes", dtype, shape, lists, in_steps)
         # Inside a sequence, plain items of unknown length cannot be told apart.
         if dtype in _DTYPES and form == "none" and shape.count(None) <= (0 if lists or in_steps else 1):
-            return Storage("plain", dtype, shape, lists, in_steps)
-        return Storage("opaque", "opaque", (), (), in_steps)
+            return LeafStorage("plain", dtype, shape, lists, in_steps)
+        return LeafStorage("opaque", "opaque", (), (), in_steps)
 
     def field(self, found_format: str | None = None, names: tuple[str, ...] | None = None) -> Field:
         """`found_format` is what the bytes of an image are in, for a node that does not say."""
@@ -164,7 +166,7 @@ def _walk(node: Node, path: tuple[str, ...], lists: Shape) -> Iterator[Leaf]:
         yield Leaf(path, node, lists)
 
 
-def _check_limits(storage: Storage) -> None:
+def _check_limits(storage: LeafStorage) -> None:
     sides = [1 if side is None else side for side in storage.shape]
     if storage.form == "image":
         check_pixel_limit((sides[0], sides[1]))

@@ -27,26 +27,26 @@ class Seeker:
         positions: dict[str, dict[str, int]] = {leaf.key: {} for leaf in leaves}
         for position, (leaf, suffix) in enumerate(slots(leaves)):
             positions[leaf.key][suffix] = position
-        self._leaves = [_Sought(leaf, schema[leaf.key], positions[leaf.key]) for leaf in leaves]
+        self._leaves = [_IndexedLeaf(leaf, schema[leaf.key], positions[leaf.key]) for leaf in leaves]
 
     def columns(self, file: Ranges, lists: Array, offsets: Array) -> dict[str, Column]:
         entries = lists.tolist()
-        return {sought.field.key: sought.column(sought, file, entries, offsets) for sought in self._leaves}
+        return {indexed.field.key: indexed.column(indexed, file, entries, offsets) for indexed in self._leaves}
 
 
-class _Sought:
+class _IndexedLeaf:
     def __init__(self, leaf: Leaf, field: Field, positions: Mapping[str, int]) -> None:
         self.leaf, self.field, self.positions = leaf, field, positions
         self.frame_bytes = field.nominal_bytes
-        self.column = _ByFrame if has_separate_frames(leaf) else _Whole
+        self.column = _FrameColumn if has_separate_frames(leaf) else _WholeColumn
         self.shape = field.fixed_shape
 
 
-class _Seeking(Column):
-    def __init__(self, sought: _Sought, file: Ranges, entries: list[list[int]], offsets: Array) -> None:
-        self._sought, self._file, self._entries, self._offsets = sought, file, entries, offsets
-        self.frame_bytes = sought.frame_bytes
-        self.is_constant = not sought.leaf.in_steps
+class _IndexedColumn(Column):
+    def __init__(self, indexed: _IndexedLeaf, file: Ranges, entries: list[list[int]], offsets: Array) -> None:
+        self._indexed, self._file, self._entries, self._offsets = indexed, file, entries, offsets
+        self.frame_bytes = indexed.frame_bytes
+        self.is_constant = not indexed.leaf.in_steps
 
     def _bytes(self, start: int, size: int) -> bytes:
         data = self._file.read(start, size)
@@ -55,43 +55,43 @@ class _Seeking(Column):
         return data
 
 
-class _Whole(_Seeking):
+class _WholeColumn(_IndexedColumn):
     """An episode-level value, or nested lists."""
 
     _column: RecordColumn | None = None
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         if self._column is None:
-            lists = ((suffix, self._entries[position]) for suffix, position in self._sought.positions.items())
+            lists = ((suffix, self._entries[position]) for suffix, position in self._indexed.positions.items())
             features = {
                 suffix: Feature(kind or None, [self._bytes(start, size)] if size else [])
                 for suffix, (kind, start, size, _, _) in lists
                 if kind != ABSENT
             }
-            self._column = RecordColumn(self._sought.leaf, self._sought.field, features)
+            self._column = RecordColumn(self._indexed.leaf, self._indexed.field, features)
         return self._column.read(frames, reading)
 
 
-class _ByFrame(_Seeking):
+class _FrameColumn(_IndexedColumn):
     def read(self, frames: Frames, reading: Reading) -> Array:
         if not len(frames):
             return box([])
-        return concatenate([self._read_run(start, stop) for start, stop in _runs(frames)], self._sought.field)
+        return concatenate([self._read_run(start, stop) for start, stop in _runs(frames)], self._indexed.field)
 
     def _read_run(self, first: int, stop: int) -> Array:
-        sought, count = self._sought, stop - first
-        storage, field = sought.leaf.storage, sought.field
-        kind, _, _, start, step = self._entries[sought.positions[""]]
+        indexed, count = self._indexed, stop - first
+        storage, field = indexed.leaf.storage, indexed.field
+        kind, _, _, start, step = self._entries[indexed.positions[""]]
         begin, end = (
             (first * step, stop * step) if step >= 0 else self._offsets[[first - step - 1, stop - step - 1]].tolist()
         )
         data = self._bytes(start + begin, end - begin)
         if kind == FLOATS:
-            return np.frombuffer(data, "<f4").astype(storage.dtype, copy=False).reshape(count, *sought.shape)
+            return np.frombuffer(data, "<f4").astype(storage.dtype, copy=False).reshape(count, *indexed.shape)
         if kind != BYTES:
             numbers = np.frombuffer(data, np.uint8)
             numbers = numbers if data.isascii() else example.decode_varints(numbers)
-            return numbers.astype(storage.dtype).reshape(count, *sought.shape)
+            return numbers.astype(storage.dtype).reshape(count, *indexed.shape)
         feature = Feature(BYTES, [data])
         if storage.form == "image":
             blobs = enumerate(example.values_of(feature), first)
@@ -99,7 +99,7 @@ class _ByFrame(_Seeking):
         if storage.dtype == "string" and not storage.shape:
             return box(str(blob, "utf-8", "surrogateescape") for blob in example.values_of(feature))
         with located(frame=first):
-            return RecordColumn(sought.leaf, field, {"": feature}).read(np.arange(count), Reading())
+            return RecordColumn(indexed.leaf, field, {"": feature}).read(np.arange(count), Reading())
 
 
 def _runs(frames: Frames) -> Iterator[tuple[int, int]]:

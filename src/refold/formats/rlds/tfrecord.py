@@ -21,8 +21,8 @@ _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 FRAMING_BYTES = _HEADER.size + _FOOTER.size
 RESTORE = "Copy or download this shard again."
-_SCOUTS = 16
-_HOPS_A_SCOUT = 16
+_MOST_SCANS = 16
+_RECORDS_A_SCAN = 16
 _SCANNED_BYTES = 1 << 20
 
 
@@ -59,7 +59,7 @@ class TFRecordShard:
         self._size = size
         self._count = count
         self._offsets = [0]
-        self._seen_headers: dict[int, bytes] = {}
+        self._prefetched: dict[int, bytes] = {}
         """By offset, those that were read before the hop got there."""
         self._lock = threading.Lock()
 
@@ -84,7 +84,7 @@ class TFRecordShard:
         buffer = buffer[: file.read_into(start + _HEADER.size, buffer)].toreadonly()
         record, following = buffer[: stop - start - _HEADER.size], buffer[stop - start - _HEADER.size :]
         if stop == self._offsets[-1]:
-            self._seen_headers[stop] = bytes(following)
+            self._prefetched[stop] = bytes(following)
         payload = record[: -_FOOTER.size]
         if _FOOTER.pack(masked_crc([payload])) != record[-_FOOTER.size :]:
             raise DataError(f"the record's checksum is wrong, so its bytes are damaged. {RESTORE}", cause="checksum")
@@ -101,30 +101,32 @@ class TFRecordShard:
     def _find(self, file: Ranges, index: int) -> list[int]:
         with self._lock:
             hops = index + 2 - len(self._offsets)
-            if self._file.is_remote and hops >= 2 * _HOPS_A_SCOUT:
-                self._scout(file, min(_SCOUTS, hops // _HOPS_A_SCOUT), self._size * (index + 1) // self._count)
+            if self._file.is_remote and hops >= 2 * _RECORDS_A_SCAN:
+                self._prefetch_headers(
+                    file, min(_MOST_SCANS, hops // _RECORDS_A_SCAN), self._size * (index + 1) // self._count
+                )
             while len(self._offsets) < index + 2:
                 self._offsets.append(self._end_of_next_record(file))
         return self._offsets[index : index + 2]
 
-    def _scout(self, file: Ranges, scouts: int, until: int) -> None:
+    def _prefetch_headers(self, file: Ranges, scans: int, until: int) -> None:
         """Read the headers of several stretches at once, since each hop through a bucket waits for a reply.
 
-        A scout starts at whatever looks like a header. If it is wrong, the true hop just never asks for its finds.
+        A scan starts at whatever looks like a header. If it is wrong, the true hop just never asks for its finds.
         """
 
         def follow(stretch: tuple[int, int]) -> None:
             position = _first_header(file, *stretch)
             while position < stretch[1] and _is_header(header := file.read(position, _HEADER.size)):
-                self._seen_headers[position] = header
+                self._prefetched[position] = header
                 position += FRAMING_BYTES + _HEADER.unpack(header)[0]
 
-        edges = np.linspace(self._offsets[-1], max(until, self._offsets[-1]), scouts + 1).astype(np.int64).tolist()
+        edges = np.linspace(self._offsets[-1], max(until, self._offsets[-1]), scans + 1).astype(np.int64).tolist()
         list(self._file.each(follow, pairwise(edges)))
 
     def _end_of_next_record(self, file: Ranges) -> int:
         start, whole = self._offsets[-1], len(self._offsets) - 1
-        header = self._seen_headers.pop(start, None) or file.read(start, _HEADER.size)
+        header = self._prefetched.pop(start, None) or file.read(start, _HEADER.size)
         if len(header) == _HEADER.size:
             if not _is_header(header):
                 reason = "it is a Git LFS pointer" if header.startswith(b"version http") else "it is damaged"
