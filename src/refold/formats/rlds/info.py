@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from refold.data.dataset import Shard
@@ -35,6 +37,12 @@ def shard_name(template: str, name: str, split: str, file_format: str, index: in
     }
     # Not str.format, which would let a template reach into Python objects.
     return re.sub(r"\{(\w+)\}", lambda match: parts.get(match[1], match[0]), template)
+
+
+def shard_names(name: str, splits: Sequence[str]) -> list[str]:
+    """For new shards, given the split of each."""
+    counts, numbers = Counter(splits), defaultdict[str, Iterator[int]](itertools.count)
+    return [shard_name(DEFAULT_TEMPLATE, name, s, "tfrecord", next(numbers[s]), counts[s]) for s in splits]
 
 
 def shards_of(info: Mapping[str, Any]) -> dict[str, list[Shard]]:

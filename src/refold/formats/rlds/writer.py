@@ -6,7 +6,7 @@ import glob
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
@@ -25,7 +25,7 @@ from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.encode import Pieces, encode_frames, join
 from refold.formats.rlds.example import Feature, serialize_example
 from refold.formats.rlds.folders import FEATURES_FILE, INFO_FILE, VERSION
-from refold.formats.rlds.info import DEFAULT_TEMPLATE, shard_name, split_entry
+from refold.formats.rlds.info import shard_names, split_entry
 from refold.formats.rlds.layout import Leaf, leaves_of
 from refold.formats.rlds.tfrecord import write_record
 
@@ -46,15 +46,15 @@ class RldsWriter(Writer):
         if "features" in source and set(schema) != {leaf.key for leaf in leaves_of(source["features"])}:
             self._info.pop("supervisedKeys", None)
         self._tree = build_tree(schema, source.get("features"))
-        self._leaves = leaves_of(self._tree)
-        if renamed := set(schema) - {leaf.key for leaf in self._leaves}:
+        self.leaves = leaves_of(self._tree)
+        if renamed := set(schema) - {leaf.key for leaf in self.leaves}:
             raise UsageError(f"RLDS would not give {listing(sorted(renamed))} back under that name. Rename it.")
         if all(field.per_episode for field in schema.values()):
             raise UsageError("RLDS needs at least one field with a value per frame. Keep one.")
-        self._shard_names = self._name_shards()
+        self._shard_names = shard_names(self._info["name"], [task.span.split for task in output.tasks])
         self._labels = {
             leaf.labels_file: "".join(f"{name}\n" for name in names).encode(errors="surrogateescape")
-            for leaf in self._leaves
+            for leaf in self.leaves
             if "classLabel" in leaf.node and (names := schema[leaf.key].names)
         }
         self._side_files, notes = self._choose_side_files()
@@ -65,18 +65,8 @@ class RldsWriter(Writer):
     def recorded_schema(self) -> Schema:
         return self._conversion.recorded()
 
-    def _converted(self, episode: Episode) -> Episode:
+    def converted(self, episode: Episode) -> Episode:
         return episode.with_columns(self._conversion.columns(episode), self._schema)
-
-    def _name_shards(self) -> list[str]:
-        counts, seen = Counter(task.span.split for task in self.output.tasks), Counter[str]()
-        names = []
-        for split in (task.span.split for task in self.output.tasks):
-            names.append(
-                shard_name(DEFAULT_TEMPLATE, self._info["name"], split, "tfrecord", seen[split], counts[split])
-            )
-            seen[split] += 1
-        return names
 
     def _choose_side_files(self) -> tuple[list[str], list[str]]:
         """Files such as a licence or `metadata.json` come along. Cached statistics do only if they stay true."""
@@ -100,7 +90,7 @@ class RldsWriter(Writer):
     def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> Iterator[Sink]:
         name = self._shard_names[task.number]
         with (self.output.folder / name).create() as file:
-            yield _Shard(name, file, self._leaves, parallel_map, self._converted)
+            yield _Shard(self, name, file, parallel_map)
 
     def finish(self, written: Sequence[Written]) -> Finished:
         folder = self.output.folder
@@ -133,25 +123,14 @@ def _new_info(output: Output) -> dict[str, Any]:
 
 
 class _Shard(Sink):
-    def __init__(
-        self,
-        name: str,
-        file: BinaryIO,
-        leaves: Sequence[Leaf],
-        parallel_map: ParallelMap,
-        convert: Callable[[Episode], Episode],
-    ) -> None:
-        self._convert = convert
-        self._name = name
-        self._file = file
-        self._leaves = leaves
-        self._parallel_map = parallel_map
+    def __init__(self, writer: RldsWriter, name: str, file: BinaryIO, parallel_map: ParallelMap) -> None:
+        self._writer, self._name, self._file, self._parallel_map = writer, name, file, parallel_map
         self._facts = {"episodes": 0, "bytes": 0}
 
     def add(self, episode: Episode) -> None:
         # Keys that features.json does not declare come along untouched.
         features: dict[str, Feature] = dict(episode.native.get("rlds", {}))
-        for leaf, lists in self._encode(self._convert(episode)):
+        for leaf, lists in self._encode(self._writer.converted(episode)):
             features.update((leaf.record_key + suffix, feature) for suffix, feature in lists.items())
         self._facts["bytes"] += write_record(self._file, serialize_example(features))
         self._facts["episodes"] += 1
@@ -161,7 +140,7 @@ class _Shard(Sink):
 
     def _encode(self, episode: Episode) -> Iterator[tuple[Leaf, Mapping[str, Feature]]]:
         changed = []
-        for leaf in self._leaves:
+        for leaf in self._writer.leaves:
             column, field = episode.columns[leaf.key], episode.schema[leaf.key]
             # A format that the user chose is checked image by image, since the schema may misstate it.
             if isinstance(column, RecordColumn) and column.storage == leaf.storage and not field.encoding_chosen:
