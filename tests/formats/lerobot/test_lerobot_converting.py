@@ -135,9 +135,8 @@ def test_roles_and_units_survive_a_conversion_and_the_way_back(tmp_path):
     refold.rewrite(tmp_path / "there", tmp_path / "back", to="rlds")
     assert [field.key for field in refold.open(tmp_path / "there").schema.with_role("instruction")] == ["task"]
     for name in ("first", "back"):
-        found = {
-            key: (field.kind, field.role, field.unit) for key, field in refold.open(tmp_path / name).schema.items()
-        }
+        schema = refold.open(tmp_path / name).schema
+        found = {key: (field.kind, field.role, field.unit) for key, field in schema.items()}
         assert found == {field.key: (field.kind, field.role, field.unit) for field in fields}
 
 

@@ -12,17 +12,16 @@ from refold.errors import DataError
 from refold.formats.coco.masks import run_lengths
 from refold.media.outlines import OutlinedMasks, polygon_area
 
-INSTANCE_KEYS = ("boxes", "labels", "crowd", "instances", "masks", "keypoints")
+_INSTANCE_KEYS = ("boxes", "labels", "crowd", "instances", "masks", "keypoints")
 _RECORD_KEYS = {"masks": ["segmentation"], "keypoints": ["keypoints", "num_keypoints"]}
 
 
 def instance_records(
-    values: Mapping[str, Any],
-    changed: Collection[str],
-    originals: Sequence[Mapping[str, Any]],
-    dropped: Collection[str],
+    frame: Mapping[str, Any], changed: Collection[str], originals: Sequence[Mapping[str, Any]]
 ) -> list[dict[str, Any]]:
-    """`values` has an element for some of the `INSTANCE_KEYS`, and `originals` are the records that the source had."""
+    """`frame` has elements under the reader's keys, and `originals` are the records that the source had."""
+    values = {name: frame[name] for name in _INSTANCE_KEYS if name in frame}
+    dropped = [key for name, keys in _RECORD_KEYS.items() if name not in values for key in keys]
     count = len(values["boxes"])
     for name, element in values.items():
         if element.shape[0] != count:
@@ -33,9 +32,8 @@ def instance_records(
         originals = [{}] * count
     records = []
     for row, original in enumerate(originals):
-        gone = [key for name in dropped for key in _RECORD_KEYS.get(name, ())]
-        record = {key: value for key, value in original.items() if key not in gone}
-        for name in (name for name in INSTANCE_KEYS if name in values and (name in changed or not original)):
+        record = {key: value for key, value in original.items() if key not in dropped}
+        for name in (name for name in values if name in changed or not original):
             record.update(_entries(name, values[name], row, original))
         records.append(record if original else {"iscrowd": 0, "category_id": 1, **record})
     return records

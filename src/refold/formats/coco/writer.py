@@ -19,7 +19,7 @@ from refold.data.schema import Schema
 from refold.engines.tasks import Task
 from refold.errors import DataError, UsageError, located
 from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
-from refold.formats.coco.annotations import INSTANCE_KEYS, instance_records
+from refold.formats.coco.annotations import instance_records
 from refold.formats.coco.columns import StoredElement
 from refold.formats.coco.reader import CocoReader
 from refold.media.codecs import IMAGE_FORMATS, can_hold, encode_image, sniff_format
@@ -150,14 +150,8 @@ class _Pictures(Sink):
             raise DataError("the image is empty, and COCO needs one. Filter the episode out.", frame=t)
         originals = native.get("annotations", [])
         if "boxes" in fields:
-            columns = {key: episode.columns[field.key] for key, field in fields.items()}
-            changed = [
-                key for key, column in columns.items() if not isinstance(column, StoredElement) or column.key != key
-            ]
-            dropped = [key for key in INSTANCE_KEYS if key not in fields]
-            records = instance_records(
-                {r: values[r] for r in INSTANCE_KEYS if r in values}, changed, originals, dropped
-            )
+            changed = [key for key, field in fields.items() if not _is_as_read(episode.columns[field.key], key)]
+            records = instance_records(values, changed, originals)
         else:
             captions = [values["caption"]] if "caption" in fields else []
             kept = [original for original in originals if "caption" in original] or [{}]
@@ -171,5 +165,9 @@ class _Pictures(Sink):
         return Written(list({f"images/{image['file_name']}": None for image, _ in self._entries}), self._entries)
 
 
+def _is_as_read(column: Column, key: str) -> bool:
+    return isinstance(column, StoredElement) and column.key == key
+
+
 def _depends_on(column: Column, key: str) -> bool:
-    return (isinstance(column, StoredElement) and column.key == key) or any(_depends_on(c, key) for c in column.inputs)
+    return _is_as_read(column, key) or any(_depends_on(source, key) for source in column.inputs)
