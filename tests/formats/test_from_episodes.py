@@ -8,7 +8,6 @@ import simplejpeg
 
 import refold
 from refold import from_episodes
-from refold.formats import memory
 from tests.own_data import FIELDS, JOINTS, in_memory, take
 from tests.support import assert_same_episodes, recipe
 
@@ -131,7 +130,7 @@ def test_a_lazy_sequence_is_neither_loaded_at_once_nor_kept(tmp_path, monkeypatc
     batches = list(refold.Loader(dataset, recipe({"select": ["action"]}), batch_size=32))
     assert sorted(np.concatenate([batch["action"][:, 0] for batch in batches])) == sorted([*range(80)] * 4)
     assert sorted(episodes.asked) == list(range(80))
-    monkeypatch.setattr(memory, "_CACHE_BYTES", 1 << 20)
+    monkeypatch.setattr(dataset.reader._cache, "most_bytes", 1 << 20)
     dataset.reader.close()
     for index in range(80):
         dataset.reader.seek("train", index)

@@ -16,6 +16,7 @@ from refold.engines.tasks import TASK_BYTES
 from refold.errors import UsageError, located
 from refold.formats import arrays
 from refold.storage import as_location
+from refold.utils.lru import SizedCache
 
 Episodes = Sequence[Any] | Mapping[str, Sequence[Any]]
 _CACHE_BYTES = 256 << 20
@@ -75,7 +76,7 @@ class MemoryReader(Reader):
         self.location = self.folder = as_location(f"<{name} in memory>")
         # A lazy sequence may share one open file, so it is asked for one episode at a time.
         self._lock = threading.RLock()
-        self._cache: dict[tuple[str, int], tuple[Episode, int]] = {}
+        self._cache = SizedCache(_CACHE_BYTES, arrays.held_bytes)
         self._lengths: dict[tuple[str, int], int] = {}
         first = next((self.episode(split, 0) for split, own in splits.items() if len(own)), None)
         size = len(first) * sum(field.nominal_bytes for field in schema.values()) if first else 0
@@ -110,20 +111,11 @@ class MemoryReader(Reader):
 
     def seek(self, split: str, index: int) -> Episode:
         with self._lock:
-            entry = self._cache.pop((split, index), None)
-            if entry is None:
-                episode = self.episode(split, index)
-                entry = episode, arrays.held_bytes(episode)
-                room = _CACHE_BYTES - entry[1] - sum(size for _, size in self._cache.values())
-                while room < 0 and self._cache:
-                    room += self._cache.pop(next(iter(self._cache)))[1]
-            self._cache[split, index] = entry
-            return entry[0]
+            return self._cache.get((split, index), lambda: self.episode(split, index))
 
     def lengths(self, span: Span) -> Sequence[int]:
         places = ((span.split, index) for index in range(span.start, span.stop))
         return [self._lengths[place] if place in self._lengths else len(self.seek(*place)) for place in places]
 
     def close(self) -> None:
-        with self._lock:
-            self._cache.clear()
+        self._cache.clear()

@@ -6,7 +6,8 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
 
@@ -19,8 +20,7 @@ class SizedCache(Generic[T]):
         self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._bytes = 0
         self._renew_lock()
-        if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it did not inherit.
-            os.register_at_fork(after_in_child=self._renew_lock)
+        _CACHES.add(self)
 
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()
@@ -44,3 +44,15 @@ class SizedCache(Generic[T]):
         with self._lock:
             self._entries.clear()
             self._bytes = 0
+
+
+_CACHES: WeakSet[SizedCache[Any]] = WeakSet()
+
+
+def _renew_locks() -> None:
+    for cache in _CACHES:
+        cache._renew_lock()
+
+
+if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it did not inherit.
+    os.register_at_fork(after_in_child=_renew_locks)
