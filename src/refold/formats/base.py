@@ -9,10 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePath
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-from refold.data.dataset import Dataset, Reader, Shard
+from refold.data.dataset import Dataset, Reader
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
@@ -135,9 +134,9 @@ class Writer:
         """If `thorough`, raise every `DataError` that writing would, since a numbered episode cannot be skipped."""
         return EpisodeSurvey()
 
-    def arrange(self, seen: Sequence[Sequence[KeptEpisode]]) -> Iterable[Any]:
+    def arrange(self, kept: Sequence[Sequence[KeptEpisode]]) -> Iterable[Any]:
         """Takes the episodes of each task. Yields for each, as JSON, all that it must know about the others."""
-        return [None] * len(seen)
+        return [None] * len(kept)
 
     def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> AbstractContextManager[Sink]:
         """This may be another machine's writer, which has seen nothing but the task's `arrangement`."""
@@ -224,15 +223,7 @@ class Format(ABC):
             reader = (given if isinstance(given, Dataset) else from_episodes(given)).reader
         if not isinstance(reader, MemoryReader):
             raise UsageError("`episodes` must return episodes, or the result of `refold.from_episodes`.")
-        reader.format, reader.location, reader.files = self.name, location, files
-        reader.folder = location.parent if info else location
-        reader.name = PurePath(location.name).stem if info else location.resolve().name
-        # Which file holds which episode is not known, so each depends on all.
-        reader.shards = {
-            split: [Shard(sum(shard.episodes for shard in shards), tuple(files))]
-            for split, shards in reader.shards.items()
-        }
-        reader.reopen = partial(self.reader, location, **options)
+        reader.set_source(self.name, location, files, partial(self.reader, location, **options))
         return reader
 
     def _typed(self, options: Mapping[str, Any]) -> dict[str, Any]:

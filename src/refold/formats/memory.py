@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from numbers import Real
+from pathlib import PurePath
 from typing import Any
 
 from refold.data.dataset import Dataset, Reader, Shard
@@ -15,7 +16,7 @@ from refold.data.splits import Span
 from refold.engines.tasks import TASK_BYTES
 from refold.errors import UsageError, located
 from refold.formats import arrays
-from refold.storage import as_location
+from refold.storage import FileInfo, Location, as_location
 from refold.utils.lru import SizedCache
 
 Episodes = Sequence[Any] | Mapping[str, Sequence[Any]]
@@ -86,6 +87,16 @@ class MemoryReader(Reader):
             split: [Shard(min(step, len(own) - start), ()) for start in range(0, len(own), step)]
             for split, own in splits.items()
         }
+
+    def set_source(
+        self, format: str, location: Location, files: Mapping[str, FileInfo], reopen: Callable[[], Reader]
+    ) -> None:
+        """Say that a format read the episodes from this file or folder."""
+        self.format, self.location, self.files, self.reopen = format, location, files, reopen
+        self.folder = location if location.is_folder() else location.parent
+        self.name = location.resolve().name if location.is_folder() else PurePath(location.name).stem
+        # Which file holds which episode is not known, so each depends on all.
+        self.shards = {split: [Shard(len(own), tuple(files))] for split, own in self._splits.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (self.reopen, ()) if self.reopen else (type(self), (self.name, self.schema, self._splits))
