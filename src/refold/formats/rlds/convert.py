@@ -70,13 +70,10 @@ def to_rlds(output: Output) -> Conversion:
         conversion.add(instruction.replace(key=_INSTRUCTION), lambda episode: episode.columns[instruction.key])
     if conversion.is_foreign and not conversion.is_return and conversion.conventions.needs_flags:
         _add_flags(conversion)
-    if recoded := [key for key in conversion.keys if _becomes_jpeg(output.schema[key], conversion)]:
+    as_jpeg = (key for key, stored in conversion.stored().items() if stored.encoding == "jpeg")
+    if recoded := [key for key in as_jpeg if is_video(output.schema[key])]:
         conversion.notes.append(f"the video of {', '.join(recoded)} becomes JPEG at quality 95, which is lossy.")
     return conversion
-
-
-def _becomes_jpeg(field: Field, conversion: Conversion) -> bool:
-    return is_video(field) and conversion.schema()[conversion.keys[field.key]].encoding == "jpeg"
 
 
 def _storable(field: Field) -> Field:
@@ -96,8 +93,8 @@ def _restored(field: Field, origin: Origin) -> tuple[Field, MakeColumn | None]:
     if not field.encoding_chosen and not is_embedded and (was not in IMAGE_FORMATS or can_hold(was, field)):
         restored = restored.replace(encoding=was)
     if origin.shape == (1,) and not field.shape:
-        reshape = partial(Derived, function=_in_lists) if field.dtype == "string" else _with_axis
-        return restored.replace(shape=(1,)), lambda episode: reshape(episode.columns[field.key])
+        add_axis = _in_lists if field.dtype == "string" else _with_axis
+        return restored.replace(shape=(1,)), lambda episode: add_axis(episode.columns[field.key])
     if len(origin.shape) == 2 and field.shape[2:] == (1,):
         flat = restored.replace(shape=field.shape[:2])
         return flat, lambda episode: each_array(episode.columns[field.key], lambda values: values[..., 0])
@@ -108,8 +105,8 @@ def _with_axis(column: Column) -> Column:
     return each_array(column, lambda values: np.asarray(values)[..., None])
 
 
-def _in_lists(values: Array) -> Array:
-    return box([value] for value in values)
+def _in_lists(column: Column) -> Column:
+    return Derived(column, lambda values: box([value] for value in values))
 
 
 def _class_names(field: Field, episode: Episode) -> Column:

@@ -14,15 +14,11 @@ from refold.formats.rlds.tree import camel_case
 
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 # What stays true after a rewrite, and is known to old TFDS as well. Any other key can be fatal there.
-_CARRIED_OVER = (
+CARRIED_OVER = (
     "name", "version", "citation", "configDescription", "configName", "configTags", "dataSourceAccesses",
     "description", "disableShuffling", "downloadChecksums", "downloadSize", "location", "moduleName",
     "redistributionInfo", "releaseNotes", "supervisedKeys",
 )  # fmt: skip
-
-
-def carried_over(info: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: info[key] for key in _CARRIED_OVER if key in info}
 
 
 def shard_name(template: str, name: str, split: str, file_format: str, index: int, count: int) -> str:

@@ -24,7 +24,7 @@ from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import Feature, parse_example
 from refold.formats.rlds.folders import FEATURES_FILE, INFO_FILE, find_version_folder
 from refold.formats.rlds.index import Scanned, ShardIndex, cached_index
-from refold.formats.rlds.info import carried_over, shards_of
+from refold.formats.rlds.info import CARRIED_OVER, shards_of
 from refold.formats.rlds.layout import Leaf, leaves_of
 from refold.formats.rlds.seeking import Seeker
 from refold.formats.rlds.tfrecord import RESTORE, TFRecordShard
@@ -68,7 +68,8 @@ class RldsReader(Reader):
             tree = normalise(info["features"] if inline else (folder / FEATURES_FILE).read_json())
             self.leaves = leaves_of(tree)
             self.schema = Schema(leaf.field() for leaf in self.leaves)
-        self.native = {"rlds": {"info": carried_over(info), "features": tree}}
+        carried_over = {key: info[key] for key in CARRIED_OVER if key in info}
+        self.native = {"rlds": {"info": carried_over, "features": tree}}
         self._container = _CONTAINERS[container]
         self._ends = {split: list(accumulate(s.episodes for s in shards)) for split, shards in self.shards.items()}
         self._opened: dict[str, TFRecordShard | ArrayRecordShard] = {}

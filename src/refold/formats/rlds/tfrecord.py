@@ -102,9 +102,8 @@ class TFRecordShard:
         with self._lock:
             hops = index + 2 - len(self._offsets)
             if self._file.is_remote and hops >= 2 * _RECORDS_A_SCAN:
-                self._prefetch_headers(
-                    file, min(_MOST_SCANS, hops // _RECORDS_A_SCAN), self._size * (index + 1) // self._count
-                )
+                scans = min(_MOST_SCANS, hops // _RECORDS_A_SCAN)
+                self._prefetch_headers(file, scans, until=self._size * (index + 1) // self._count)
             while len(self._offsets) < index + 2:
                 self._offsets.append(self._end_of_next_record(file))
         return self._offsets[index : index + 2]
