@@ -58,9 +58,14 @@ class Conversion:
     def origin(self, field: Field) -> Origin | None:
         """What the field was before it left the format that it now returns to, unless it has been renamed since."""
         noted = field.native.get(CONVERTED)
-        if self.is_return and noted and noted["as"] == field.key:
+        if self.is_return and noted and noted["as"] == field.key and not self._is_edited_addition(field):
             return Origin(noted["key"], tuple(noted["shape"]), noted.get("role"))
         return None
+
+    def _is_edited_addition(self, field: Field) -> bool:
+        """A text that a conversion added says something new once a step has changed it, so it must not be dropped."""
+        was_added = CONVERTED in field.native and field.native[CONVERTED]["key"] is None
+        return was_added and field.dtype == "string" and field.key in self.output.computed
 
     def _with_former_role(self, field: Field, role: Role | None) -> Field:
         """It gave its role to a field that the conversion added, and gets it back unless such a field stays."""
@@ -96,6 +101,8 @@ class Conversion:
         self.keys[field.key] = as_.key
         if origin := self.origin(field):
             as_ = self._with_former_role(as_, origin.role)
+        if self._is_edited_addition(field):
+            as_ = as_.replace(native={name: notes for name, notes in as_.native.items() if name != CONVERTED})
         given_up = None if as_.role else field.role
         column = column or (lambda episode: episode.columns[field.key])
         self._put(as_, column, Origin(field.key, field.shape, given_up))

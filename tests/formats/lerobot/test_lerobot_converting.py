@@ -13,6 +13,10 @@ from tests.numbered import FRONT, assert_holds, number_in, read_json, runs, writ
 from tests.support import assert_same_episodes, psnr, recipe, sample_folders, write_rlds
 
 
+def shout(text):
+    return text.upper()
+
+
 def image_bytes(dataset, key):
     return [bytes(cell.data) for episode in dataset for cell in episode.read([key], np.arange(len(episode)))[key]]
 
@@ -138,6 +142,24 @@ def test_roles_and_units_survive_a_conversion_and_the_way_back(tmp_path):
         schema = refold.open(tmp_path / name).schema
         found = {key: (field.kind, field.role, field.unit) for key, field in schema.items()}
         assert found == {field.key: (field.kind, field.role, field.unit) for field in fields}
+
+
+@pytest.mark.parametrize("in_passing", [True, False])
+def test_a_task_that_a_conversion_added_goes_back_only_once_it_is_edited(tmp_path, in_passing):
+    refold.register("shout")(shout)
+    source = make_dataset([Field("observation/prompt", "text", "string")], [{"observation/prompt": ["go"] * 4}])
+    refold.rewrite(source, tmp_path / "first", to="rlds")
+    there = tmp_path / "there"
+    refold.rewrite(tmp_path / "first", there, to="lerobot", fps=10)
+    refold.rewrite(there, tmp_path / "thinned", recipe({"subsample": {"every": 2}}), to="rlds")
+    assert list(refold.open(tmp_path / "thinned").schema) == ["observation/prompt"]
+    edit = recipe({"map": {"keys": ["task"], "function": "shout"}})
+    if not in_passing:
+        refold.rewrite(there, tmp_path / "edited", edit)
+        there, edit = tmp_path / "edited", None
+    refold.rewrite(there, tmp_path / "back", edit, to="rlds")
+    back = refold.open(tmp_path / "back")[0]
+    assert (back["language_instruction"], back["observation/prompt"]) == (["GO"] * 4, ["go"] * 4)
 
 
 def test_a_frozen_conversion_still_goes_back(tmp_path):
