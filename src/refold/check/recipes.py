@@ -12,11 +12,10 @@ from refold.check.findings import Finding, Fix
 from refold.check.values import dimension_name
 from refold.data.schema import Schema
 from refold.errors import RefoldError, listing
-from refold.recipe.fit import stored_state
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.recipe import Recipe
 from refold.recipe.round_trip import RoundTrip
-from refold.recipe.steps import Fit, Listed, parse_steps
+from refold.recipe.steps import Fit, parse_steps
 from refold.transforms.base import FittedTransform
 from refold.transforms.ops import Keep
 
@@ -48,11 +47,6 @@ def round_trip_errors(trips: Sequence[RoundTrip]) -> Iterator[Finding]:
 
 def still_plans(fix: Fix, recipe: Recipe, fit: Fit | None, schema: Schema) -> bool:
     """False if the fix breaks the recipe, as by dropping what a step names. No data is read."""
-    originals = {id(step.transform): step for step in recipe.steps}
-
-    def state_of(step: Listed, earlier: Plan) -> Any:
-        return stored_state(fit, originals[id(step.transform)], earlier)
-
     try:
         (new,) = parse_steps("transforms", [yaml.safe_load(fix.line)])
         if isinstance(new, FittedTransform) and new.needs_data:
@@ -62,7 +56,11 @@ def still_plans(fix: Fix, recipe: Recipe, fit: Fit | None, schema: Schema) -> bo
             own = (step for step in recipe.steps if step.section == section)
             steps = [new if step.label == fix.where else step.transform for step in own]
             sections[section] = (*steps, new) if fix.where == section else tuple(steps)
-        make_plan(dataclasses.replace(recipe, **sections).steps, schema, state_of)
+        # Each step keeps the state that it has, though a step before it changes.
+        chains = {id(step.transform): step.chain for step in recipe.steps}
+        fixed = dataclasses.replace(recipe, **sections).steps
+        kept = (step._replace(chain=chains.get(id(step.transform), "")) for step in fixed)
+        make_plan(kept, schema, fit.states if fit else {})
     except RefoldError:
         return False
     return True

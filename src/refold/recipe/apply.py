@@ -20,7 +20,6 @@ from refold.data.schema import Schema
 from refold.data.values import Array, blank, dense, unbox
 from refold.errors import MissingKeyError, RefoldError, UsageError, located, suggest, warn
 from refold.recipe.collate import collate
-from refold.recipe.fit import stored_state
 from refold.recipe.observe import by_key, observe
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed, basis_of
@@ -141,7 +140,7 @@ class Server:
         return self.plan(self._fit.schema)
 
     def _plan(self, observed: Schema) -> Plan:
-        bind = partial(make_plan, self._steps, state_of=partial(stored_state, self._fit))
+        bind = partial(make_plan, self._steps, states=self._fit.states if self._fit else {})
         if self._fit:
             plan = bind(self._fitted_input(observed, self._fit.schema))
         else:
@@ -195,7 +194,7 @@ class Server:
         """Stand-ins for an empty batch, which shows no keys. As with None, what nothing describes is text."""
         schema = Schema(self._absent_fields(Schema()))
         for count, step in enumerate(self._steps):
-            made = make_plan(self._steps[:count], schema, partial(stored_state, None)).schema
+            made = make_plan(self._steps[:count], schema, {}).schema
             keys = getattr(step.transform, "keys", None) or ()
             missing = [key for key in keys if key not in made and not set(key) & set("*?[")]
             schema = schema.with_fields(Field(key, "text", "string") for key in missing)

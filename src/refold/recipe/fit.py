@@ -5,34 +5,34 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from refold.data.episode import Episode
 from refold.data.schema import Schema
 from refold.data.values import Array
-from refold.errors import UsageError, listing, located, warn
+from refold.errors import UsageError, located, warn
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
 from refold.recipe.steps import Fit, Listed, States
 from refold.transforms.base import FittedTransform, Prepare
+from refold.transforms.ops import blame
 from refold.transforms.vector.normalize import Normalize
 from refold.transforms.vector.statistics_files import Entry
 
 
 def fit_steps(steps: Sequence[Listed], scanner: Scanner) -> tuple[States, Plan]:
     states: dict[str, dict[str, Any]] = {}
-
-    def learn(step: Listed, earlier: Plan) -> Any:
-        assert isinstance(step.transform, FittedTransform)
-        earlier.check(scanner.dataset)
-        learnt = step.transform.fit(earlier.schema, partial(_scan, scanner, earlier))
-        if scanner.skipped:
-            warn(f"{step.label}: fitted without {scanner.skipped:,} of the episodes, which are bad.", cause="skipped")
-        # Through JSON at once, so that a saved recipe cannot behave differently from this one.
-        states[step.chain] = {"name": step.transform.step_name, "state": json.loads(json.dumps(learnt))}
-        return states[step.chain]["state"]
-
-    plan = make_plan(steps, scanner.dataset.schema, learn)
+    plan = Plan(scanner.dataset.schema)
+    for step in steps:
+        if isinstance(step.transform, FittedTransform) and step.transform.needs_data:
+            with blame(step.label):
+                plan.check(scanner.dataset)
+                learnt = step.transform.fit(plan.schema, partial(_scan, scanner, plan))
+                # Through JSON at once, so that a saved recipe cannot behave differently from this one.
+                states[step.chain] = {"name": step.transform.step_name, "state": json.loads(json.dumps(learnt))}
+            if skipped := scanner.skipped:
+                warn(f"{step.label}: fitted without {skipped:,} of the episodes, which are bad.", cause="skipped")
+        plan = plan.extended(step.fitted(states))
     return states, plan
 
 
@@ -53,33 +53,21 @@ def _read(plan: Plan, keys: Sequence[str], prepare: Prepare | None, source: Epis
             yield prepare(values, frames) if prepare else values
 
 
-def stored_state(fit: Fit | None, step: Listed, earlier: Plan) -> Any:
-    if fit is not None and step.chain in fit.states:
-        return fit.states[step.chain]["state"]
-    remedy = "Run `refold fit`, or `recipe.fit(dataset)`."
-    keys = listing(map(repr, getattr(step.transform, "keys", None) or ()))
-    if fit is not None and any(state["name"] == step.transform.step_name for state in fit.states.values()):
-        state = f"its state for {keys}" if keys else "its state"
-        raise UsageError(f"{state} was fitted before it, or a step before it, was changed. {remedy}")
-    raise UsageError(f"it is not fitted{f' to {keys}' if keys else ''}. {remedy}")
-
-
 def statistics_in(steps: Sequence[Listed], fit: Fit | None) -> dict[str, Entry]:
     """What every `normalize` uses, by key, with the dimensions that it treats as `mask`."""
     found: dict[str, Entry] = {}
-    for step in steps:
-        if isinstance(normalize := step.transform, Normalize):
-            with located(step=step.label):
-                if fit is None:
-                    raise UsageError("it is not fitted. Run `refold fit`, or `recipe.fit(dataset)`.")
-                if normalize.needs_data:
-                    normalize = normalize.with_state(stored_state(fit, step, Plan(fit.schema)))
-                before = [earlier for earlier in steps[: steps.index(step)] if earlier.section == "transforms"]
-                schema = make_plan(before, fit.schema, partial(stored_state, fit)).schema
-                for field in normalize.fields(schema):
-                    if field.key in found:
-                        raise UsageError(f"{field.key!r} is normalised twice, so it has no one set of statistics.")
-                    arrays, treated = normalize.statistics_of(field)
-                    counted = {name: value for name, value in normalize.entry(field).items() if name == "count"}
-                    found[field.key] = {**counted, **arrays, "mask": treated}
+    for number, step in enumerate(steps):
+        if not isinstance(step.transform, Normalize):
+            continue
+        with located(step=step.label):
+            if fit is None:
+                raise UsageError("it is not fitted. Run `refold fit`, or `recipe.fit(dataset)`.")
+            normalize = cast(Normalize, step.fitted(fit.states).transform)
+            before = [earlier for earlier in steps[:number] if earlier.section == "transforms"]
+            for field in normalize.fields(make_plan(before, fit.schema, fit.states).schema):
+                if field.key in found:
+                    raise UsageError(f"{field.key!r} is normalised twice, so it has no one set of statistics.")
+                arrays, treated = normalize.statistics_of(field)
+                counted = {name: value for name, value in normalize.entry(field).items() if name == "count"}
+                found[field.key] = {**counted, **arrays, "mask": treated}
     return found

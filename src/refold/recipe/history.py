@@ -13,7 +13,6 @@ from refold.data.episode import Episode
 from refold.data.history import Json, Rewrite
 from refold.data.schema import Schema
 from refold.errors import RefoldError, UsageError, listing, warn
-from refold.recipe.fit import stored_state
 from refold.recipe.plan import Plan, Step, make_plan
 from refold.recipe.steps import Listed, States, list_steps, parse_recipe
 from refold.recipe.unwinding import Unwinding, WayBack, computed_keys, visible
@@ -98,13 +97,13 @@ class History:
 
     def _add_rewrite(self, position: int, rewrite: Rewrite) -> None:
         recipe = parse_recipe(rewrite.recipe)
-        steps, fit = list_steps(*recipe[:3]), next(iter(recipe.fits.values()), None)
+        steps, states = list_steps(*recipe[:3]), next((fit.states for fit in recipe.fits.values()), {})
         schema = Schema.from_dict(rewrite.source["schema"])
-        plan = make_plan(steps[: rewrite.applied], schema, partial(stored_state, fit))
+        plan = make_plan(steps[: rewrite.applied], schema, states)
         for listed, bound in zip(plan.listed, plan.steps, strict=True):
             self._follow(partial(follow_keys, bound))
             self.steps.append(AppliedStep(listed, bound, len(self.stages), computed_keys(bound)))
-        self.stages.append(Stage(position, rewrite, plan, fit.states if fit else {}))
+        self.stages.append(Stage(position, rewrite, plan, states))
 
     def _add_inversion(self, rewrite: Rewrite) -> None:
         # It is planned again to see what it did, and never run, so any column will do for a trace.

@@ -16,7 +16,6 @@ from refold.data.schema import Schema
 from refold.data.values import blank
 from refold.errors import UsageError, located
 from refold.recipe.dimension_order import names_in, reordering
-from refold.recipe.fit import stored_state
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Listed, list_steps, parse_steps
 from refold.transforms.base import FittedTransform, Transform
@@ -112,7 +111,7 @@ def _source(given: Any) -> Source:
 
 
 def _plan(source: Source) -> Plan:
-    return make_plan([*source.steps, *source.alignment], source.dataset.schema, partial(stored_state, None))
+    return make_plan([*source.steps, *source.alignment], source.dataset.schema, {})
 
 
 class _Blanks(Transform):

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
-from refold.data.schema import Schema
 from refold.errors import UsageError, listing, warn
-from refold.recipe.fit import stored_state
 from refold.recipe.history import AppliedStep, History, repeats_in
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed, States
@@ -60,7 +57,7 @@ class Overlap:
         for ours, theirs in pairs:
             if theirs.state is not None:
                 states[ours.chain] = {"name": ours.transform.step_name, "state": theirs.state}
-        done = make_plan(steps[:count], stage.plan.input, partial(stored_state, Fit(Schema(), states)))
+        done = make_plan(steps[:count], stage.plan.input, states)
         return cls(history, done if count else None, number, pairs, states)
 
     def check_states(self, fit: Fit) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -17,9 +17,9 @@ from refold.data.field import SCRATCH_PREFIX
 from refold.data.schema import Schema
 from refold.errors import UsageError, located, warn
 from refold.recipe.portable import PortableStep
-from refold.recipe.steps import Listed
+from refold.recipe.steps import Listed, States
 from refold.transforms.across_frames import AcrossFrames
-from refold.transforms.base import FittedTransform, Transform
+from refold.transforms.base import Transform
 from refold.transforms.meaning import settle_meaning, window_masks_aside
 from refold.transforms.ops import Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
 
@@ -128,6 +128,17 @@ class Plan:
     def __reduce__(self) -> tuple[Any, ...]:
         assert len(self.listed) == len(self.steps), "only the plan of a recipe can be made anew"
         return _planned_anew, ([PortableStep.of(step) for step in self.listed], self.input)
+
+    def extended(self, entry: Listed) -> Plan:
+        """This plan with one more step, which has its fitted state if it needs any."""
+        name = entry.transform.step_name
+        repeats = sum(e.section == "transforms" and e.transform.step_name == name for e in (*self.listed, entry))
+        context = StepContext(entry.label, f"{name}/{repeats}", position=len(self.steps))
+        with blame(entry.label):
+            step = _bind(entry.transform, context, entry.section, self.schema)
+        with located(step=entry.label):
+            _check_order(step, self)
+        return Plan(self.input, (*self.steps, step), (*self.listed, entry))
 
     @property
     def schema(self) -> Schema:
@@ -280,31 +291,15 @@ def later_steps(window: Sequence[int], own_axes: int) -> int:
     return math.prod(window[: max(0, len(window) - own_axes)])
 
 
-StateOf = Callable[[Listed, Plan], Any]
-
-
-def make_plan(listed: Iterable[Listed], schema: Schema, state_of: StateOf) -> Plan:
-    """`state_of` gives a fitted step's state, and is shown the plan of the steps before it."""
+def make_plan(listed: Iterable[Listed], schema: Schema, states: States) -> Plan:
     plan = Plan(schema)
-    names: list[str] = []
     for entry in listed:
-        transform = entry.transform
-        with blame(entry.label):
-            if isinstance(transform, FittedTransform) and transform.needs_data:
-                transform = transform.with_state(state_of(entry, plan))
-            if entry.section == "transforms":
-                names.append(transform.step_name)
-            random_name = f"{transform.step_name}/{names.count(transform.step_name)}"
-            context = StepContext(entry.label, random_name, position=len(plan.steps))
-            step = _bind(transform, context, entry.section, plan.schema)
-        with located(step=entry.label):
-            _check_order(step, plan)
-        plan = Plan(schema, (*plan.steps, step), (*plan.listed, entry._replace(transform=transform)))
+        plan = plan.extended(entry.fitted(states))
     return plan
 
 
 def _planned_anew(steps: Sequence[PortableStep], schema: Schema) -> Plan:
-    return make_plan([step.restore() for step in steps], schema, lambda step, _: getattr(step.transform, "state", None))
+    return functools.reduce(Plan.extended, (step.restore() for step in steps), Plan(schema))
 
 
 def _bind(transform: Transform, context: StepContext, section: str, before: Schema) -> Step:

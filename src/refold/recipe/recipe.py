@@ -8,7 +8,7 @@ import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -20,7 +20,7 @@ from refold.errors import UsageError, listing, located, suggest
 from refold.recipe.apply import Server
 from refold.recipe.dimension_order import check_fitted_names
 from refold.recipe.files import read_file_or_preset
-from refold.recipe.fit import statistics_in, stored_state
+from refold.recipe.fit import statistics_in
 from refold.recipe.invert import invert_outputs
 from refold.recipe.mixture import Mixture
 from refold.recipe.overlap import warn_of_missed
@@ -125,7 +125,7 @@ class Recipe:
 
     def plan_quietly(self, schema: Schema, source: str | None = None) -> Plan:
         fit = self._fit_for(source)
-        plan = make_plan(self.steps, schema, partial(stored_state, fit))
+        plan = make_plan(self.steps, schema, fit.states if fit else {})
         if fit:
             check_fitted_names(plan, len(self.steps) - len(self.transforms), fit.schema)
         return plan
@@ -180,7 +180,7 @@ class Recipe:
         if not entries or fit is None:
             raise UsageError("the recipe has no statistics to export. Add a `normalize` step.")
         steps = [step for step in self.steps if step.section == "transforms"]
-        schema = make_plan(steps, fit.schema, partial(stored_state, fit)).schema
+        schema = make_plan(steps, fit.schema, fit.states).schema
         as_location(path).write_json(laid_out(entries, schema, format, source or next(iter(self.fits)), fit.episodes))
 
     def apply(

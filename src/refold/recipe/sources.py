@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, ClassVar
 
 from refold.data.dataset import Dataset
 from refold.data.schema import Schema
 from refold.errors import UsageError, warn
 from refold.recipe.dimension_order import Reorder, check_fitted_names, names_in, reordering
-from refold.recipe.fit import fit_steps, robot_input, stored_state
+from refold.recipe.fit import fit_steps, robot_input
 from refold.recipe.history import History
 from refold.recipe.mixture import Mixture, Source
 from refold.recipe.overlap import Overlap, warn_of_missed
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
-from refold.recipe.steps import Fit, Listed, States, basis_of
+from refold.recipe.steps import Fit, Listed, basis_of
 from refold.transforms.base import DatasetStep, FittedTransform, Transform
 from refold.transforms.ops import Part
 from refold.utils.fingerprint import fingerprint
@@ -55,7 +54,7 @@ class Route:
         """Without `scanner` nothing is learnt, so all state must come from the rewrite."""
         known = self._overlap.states
         if scanner is None:
-            states, plan = known, self._plan(self._left, known)
+            states, plan = known, make_plan(self._left, self.source.dataset.schema, known)
         else:
             learnt, plan = fit_steps(self._left, scanner)
             states = {**{step.chain: known[step.chain] for step in self._done if step.chain in known}, **learnt}
@@ -64,7 +63,7 @@ class Route:
         schema = robot_input(plan)
         if self._overlap.done and self._served:
             repairs = [*(step for step in self._done if step.section != "transforms"), *self.source.alignment]
-            schema = self._plan(repairs, states, self._overlap.done.input).schema.portable()
+            schema = make_plan(repairs, self._overlap.done.input, states).schema.portable()
         stand_ins = {key: value for key, value in self.source.stand_ins.items() if key in schema}
         episodes = scanner.episodes or None if scanner else None
         return Fit(schema, states, episodes, self._identity, stand_ins, basis_of(self._recipe_steps), missed)
@@ -74,15 +73,15 @@ class Route:
         if fit.states and fit.prepared != self._identity:
             raise UsageError("the recipe was fitted with other `prepare` steps for this source. Fit it again.")
         self._overlap.check_states(fit)
-        left = self._left
+        left, stored = self._left, self.source.dataset.schema
         for step in (step for step in left if isinstance(step.transform, DatasetStep)):
             warn(f"{step.label}: only `refold run` sets episodes aside. Here, all of the dataset's are used.")
         start = next((i for i, step in enumerate(left) if step.section == "transforms"), len(left))
-        fitted = self._plan(self._served, fit.states, fit.schema).schema
+        fitted = make_plan(self._served, fit.schema, fit.states).schema
         if not any(isinstance(step.transform, FittedTransform) for step in left[:start]):
-            added = reordering(self._plan(left[:start], fit.states).schema, names_in(fitted), "the fit")
+            added = reordering(make_plan(left[:start], stored, fit.states).schema, names_in(fitted), "the fit")
             left, start = [*left[:start], *added, *left[start:]], start + len(added)
-        plan = self._plan(left, fit.states)
+        plan = make_plan(left, stored, fit.states)
         check_fitted_names(plan, start, fitted)
         rates = fitted.fps, (plan.steps[start].before if left[start:] else plan.schema).fps
         if None not in rates and rates[0] != rates[1] and any(step.scope == "window" for step in plan.steps):
@@ -91,10 +90,6 @@ class Route:
             )
         warn_of_missed((self._recipe_steps and self._overlap.check_rest(plan)) or fit.missed)
         return plan
-
-    def _plan(self, steps: Sequence[Listed], states: States, schema: Schema | None = None) -> Plan:
-        schema = self.source.dataset.schema if schema is None else schema
-        return make_plan(steps, schema, partial(stored_state, Fit(Schema(), states)))
 
 
 class _Given(Transform):

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refold.data.schema import Schema
-from refold.errors import UsageError, located, suggest
-from refold.transforms.base import TRANSFORMS, Transform
+from refold.errors import UsageError, listing, located, suggest
+from refold.transforms.base import TRANSFORMS, FittedTransform, Transform
 from refold.transforms.keys.declare import Declare, FieldSpec
 from refold.transforms.options import parse_options
 from refold.utils.fingerprint import fingerprint
@@ -30,6 +30,19 @@ class Listed(NamedTuple):
     label: str
     chain: str
     """A fingerprint of this step and all before it. Fitted state is valid for one chain only."""
+
+    def fitted(self, states: States) -> Listed:
+        """With its state, if it is a step that learns."""
+        transform = self.transform
+        if not isinstance(transform, FittedTransform) or not transform.needs_data:
+            return self
+        if self.chain in states:
+            return self._replace(transform=transform.with_state(states[self.chain]["state"]))
+        keys = listing(map(repr, getattr(transform, "keys", None) or ()))
+        cause = f"it is not fitted to {keys}" if keys else "it is not fitted"
+        if any(state["name"] == transform.step_name for state in states.values()):
+            cause = f"its state{f' for {keys}' if keys else ''} was fitted before it, or a step before it, was changed"
+        raise UsageError(f"{cause}. Run `refold fit`, or `recipe.fit(dataset)`.", step=self.label)
 
 
 class Fit(NamedTuple):
