@@ -62,6 +62,12 @@ def test_the_names_are_those_that_trainers_expect(samples, tmp_path, cli):
     assert "the action is a dict" not in result.err and "action" in refold.open(tmp_path / "joined").schema
 
 
+def test_one_action_under_another_key_is_not_called_a_dict(tmp_path, recwarn):
+    source = make_dataset([refold.Field("cmd", shape=(2,), role="action")])
+    refold.rewrite(source, tmp_path / "out", to="lerobot", fps=10)
+    assert not [each for each in recwarn if "is a dict" in str(each.message)]
+
+
 def test_the_frame_rate_is_never_guessed(tmp_path, cli):
     source = write_rlds(tmp_path / "in")
     result = cli("run", source, tmp_path / "out", "--to", "lerobot")

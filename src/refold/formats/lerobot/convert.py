@@ -194,7 +194,8 @@ def _announce(conversion: Conversion) -> None:
         )
     actions = (field for field in before.with_role("action") if field.key in conversion.keys)
     parts = [field for field in actions if len(field.shape) <= 1 and conversion.is_foreign]
-    if parts and "action" not in after and CONVERTED not in parts[0].native:
+    is_dict = len(parts) > 1 or any("/" in field.key for field in parts)
+    if is_dict and "action" not in after and CONVERTED not in parts[0].native:
         keys = ", ".join(
             key if key.replace("/", "_").isidentifier() else json.dumps(key) for key in (f.key for f in parts)
         )
