@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from refold.errors import UsageError, listing, warn
 from refold.recipe.history import AppliedStep, History, repeats_in
-from refold.recipe.plan import Plan, make_plan
+from refold.recipe.plan import Plan, Step, make_plan
 from refold.recipe.steps import Fit, Listed, States
 from refold.transforms.keys.renaming import Drop, Select
+from refold.transforms.time.timeline import Trim
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Overlap:
             applied = [step for step in history.steps if step.stage >= number]
             try:
                 found = cls._from(history, number, steps, own, _pair(steps, applied, past_selections=True))
-            except UsageError:  # The selection names keys that only the stored data has.
+            except UsageError:  # The selection names keys that only the stored data has, or changes a later step.
                 found = cls._from(history, number, steps, own, _pair(steps, applied, past_selections=False))
             is_same_recipe = bool(found.states) and len(found.matched) == len(applied)
             does_more = len(found.matched) > len(best.matched)
@@ -58,6 +59,8 @@ class Overlap:
             if theirs.state is not None:
                 states[ours.chain] = {"name": ours.transform.step_name, "state": theirs.state}
         done = make_plan(steps[:count], stage.plan.input, states)
+        if len(pairs) < count:
+            _require_same_inputs(done, make_plan((ours for ours, _ in pairs), stage.plan.input, states))
         return cls(history, done if count else None, number, pairs, states)
 
     def check_states(self, fit: Fit) -> None:
@@ -102,10 +105,25 @@ def warn_of_missed(missed: Sequence[str]) -> None:
         )
 
 
+def _require_same_inputs(selected: Plan, applied: Plan) -> None:
+    """A glob or a role may have given a step fields that the recipe's selection keeps from it."""
+    theirs = {step.label: step for step in applied.steps}
+    for listed, ours in zip(selected.listed, selected.steps, strict=True):
+        if ours.label in theirs and not _inputs(listed, ours) <= _inputs(listed, theirs[ours.label]):
+            raise UsageError("the rewrite gave it fields that this recipe leaves out before it.", step=ours.label)
+
+
+def _inputs(listed: Listed, step: Step) -> set[tuple[str, ...]]:
+    """The keys that are read together, for each result of a step."""
+    if isinstance(listed.transform, Trim):
+        return {tuple(field.key for field in listed.transform.watched(step.before))}
+    return {(key, *reads) for op in step.ops for key, reads in op.flows.items()}
+
+
 def _pair(
     steps: Sequence[Listed], applied: Sequence[AppliedStep], past_selections: bool
 ) -> list[tuple[Listed, AppliedStep]]:
-    """Leaving fields out gives the same before a step as after it, so a selection need not have been applied."""
+    """Leaving fields out mostly gives the same before a step as after it, so it need not have been applied."""
     pairs: list[tuple[Listed, AppliedStep]] = []
     for step in steps:
         theirs = applied[len(pairs)] if len(pairs) < len(applied) else None

@@ -87,14 +87,15 @@ class Trim(Transform):
         return self
 
     def bind(self, schema: Schema) -> Iterable[Part]:
-        fields = self._watched(schema)
+        fields = self.watched(schema)
         for field in fields:
             require_numbers(field)
             if field.per_episode or field.is_ragged or field.is_picture:
                 raise UsageError(f"`idle` takes numbers of one shape per frame, but {field.key!r} is not.")
         yield _Cut(partial(self._kept, fields), fps=schema.fps)
 
-    def _watched(self, schema: Schema) -> list[Field]:
+    def watched(self, schema: Schema) -> list[Field]:
+        """The fields that `idle` means."""
         if self.idle is True:
             moving = schema.with_role("action") + (schema.with_role("state") if self.rest == "still" else [])
             return moving or [schema.only("action", "idle: [KEY]")]
