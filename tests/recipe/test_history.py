@@ -163,3 +163,37 @@ def test_a_check_skips_the_applied_steps_too(cli, tmp_path):
     steps.save(tmp_path / "fitted.json")
     refold.rewrite(recording(), tmp_path / "out", steps, to="rlds")
     assert "values-clipped" not in cli("check", tmp_path / "out", "--recipe", tmp_path / "fitted.json", "--json").out
+
+
+@pytest.mark.parametrize(
+    "step", [{"concat": {"keys": ["arm/*"], "into": "joints", "keep": True}}, {"trim": {"idle": ["arm/*"]}}]
+)
+def test_a_selection_that_would_have_changed_an_applied_step_is_not_passed_over(step, tmp_path):
+    raw = make_dataset([Field(key, shape=(2,)) for key in ("arm/left", "arm/right", "arm/spare")])
+    stored = rewrite(raw, tmp_path / "out", step)
+    with pytest.raises(UsageError):
+        recipe({"drop": ["arm/spare"]}, step).fit(stored)
+
+
+def as_first_released(folder, delta):
+    """Make the record say what that release's would: no roles, and no need for `state_dims`."""
+    record = json.loads((folder / "refold.json").read_text())
+    (entry,) = record["history"]
+    entry["recipe"]["transforms"] = [{"delta": delta}]
+    for field in entry["source"]["schema"]["fields"].values():
+        del field["role"]
+    (folder / "refold.json").write_text(json.dumps(record))
+    return refold.open(folder)
+
+
+@pytest.mark.filterwarnings("ignore::refold.RefoldWarning")
+def test_a_delta_of_the_first_release_stays_paired_by_position(tmp_path):
+    raw = make_dataset([Field("action", shape=(2,), names=("a", "b")), Field(STATE, shape=(2,), names=("b", "a"))])
+    by_position = {"delta": {"keys": ["action"], "state_dims": [0, 1]}}
+    rewrite(raw, tmp_path / "out", by_position)
+    stored = as_first_released(tmp_path / "out", {"keys": ["action"]})
+    np.testing.assert_allclose(invert(stored, tmp_path / "back")[0]["action"], raw[0]["action"], atol=1e-5)
+    with pytest.raises(UsageError, match=r"state_dims: \[0, 1\].*action would get it twice"):
+        recipe({"delta": ["action"]}).fit(stored)
+    (batch,) = Loader(stored, recipe(by_position), 1000, shuffle=False, workers=1)
+    np.testing.assert_allclose(batch["action"], np.concatenate([e["action"] - e[STATE] for e in raw]), atol=1e-5)

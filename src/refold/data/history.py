@@ -33,6 +33,11 @@ class Rewrite:
         return {name: value for name, value in vars(self).items() if name in always or value or value == 0}
 
     @property
+    def is_from_first_release(self) -> bool:
+        """That release knew no roles. Since then, every field of a source is recorded with one, or with null."""
+        return any("role" not in field for field in self.source.get("schema", {}).get("fields", {}).values())
+
+    @property
     def step_names(self) -> list[str]:
         """Of the steps that were applied."""
         steps = [

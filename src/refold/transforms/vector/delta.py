@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from pydantic import StrictBool, model_validator
+from pydantic import PrivateAttr, StrictBool, model_validator
 
 from refold.data.field import Field
 from refold.data.schema import Schema
@@ -53,6 +53,7 @@ class Delta(OnDimensions):
     angle_range: tuple[float, float] = option((-math.pi, math.pi), "One turn, such as [0, 360].")
 
     changes_units = True
+    _ignores_names: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _rising_range(self) -> Any:
@@ -60,8 +61,29 @@ class Delta(OnDimensions):
             raise ValueError("`angle_range` takes two rising numbers")
         return self
 
+    def as_first_released(self, schema: Schema) -> Delta:
+        """The step as the first release ran it, which paired by position. It is this one if names change nothing."""
+        state = self._state_in(schema)
+        fields = self.fields(schema)
+        treated = {field: np.flatnonzero(self.treated(field, width)) for field in fields if (width := width_of(field))}
+        agree = (pair_by_name(field, own, state) in (None, tuple(own)) for field, own in treated.items())
+        if self.state_dims is not None or all(agree):
+            return self
+        dims = sorted({tuple(own.tolist()) for own in treated.values()})
+        if len(dims) == 1 and len(treated) == len(fields):  # A recipe can say that, and then matches.
+            return self.model_copy(update={"state_dims": dims[0]})
+        step = self.model_copy()
+        step._ignores_names = True
+        return step
+
+    def identity(self) -> Any:
+        return ["by position", self.to_dict()] if self._ignores_names else self.to_dict()
+
+    def _state_in(self, schema: Schema) -> Field:
+        return schema[self.state] if self.state else schema.only("state", "state: KEY")
+
     def bind(self, schema: Schema) -> Iterable[Part]:
-        state = schema[self.state] if self.state else schema.only("state", "state: KEY")
+        state = self._state_in(schema)
         require_numbers(state)
         if len(state.shape) > 1:
             raise UsageError(
@@ -103,7 +125,8 @@ class Delta(OnDimensions):
     def _pairs(self, field: Field, state: Field, width: int, state_width: int) -> tuple[Array, Array, Array]:
         """The treated dimensions, the state's for each, and which of them are angles."""
         own = np.flatnonzero(self.treated(field, width))
-        dims = pair_by_name(field, own, state) if self.state_dims is None else self.state_dims
+        by_name = self.state_dims is None and not self._ignores_names
+        dims = pair_by_name(field, own, state) if by_name else self.state_dims
         theirs = own if dims is None else np.array(positions(dims, state, state_width), int)
         if len(theirs) != len(own):
             raise UsageError(
