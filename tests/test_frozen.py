@@ -6,6 +6,7 @@ LeRobot with a scaled action. `expected.json` holds what the functions in `RESUL
 """
 
 import json
+import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -86,6 +87,15 @@ def test_it_gives_the_recorded_numbers(name):
 def test_the_fitted_recipe_still_makes_the_same_rewrite(tmp_path):
     refold.rewrite(refold.open(FOLDER / "source"), tmp_path, refold.Recipe.load(FOLDER / "fitted_recipe.json"))
     assert_same(stored(tmp_path), json.loads((FOLDER / "expected.json").read_text())["rewritten"], "rewritten")
+
+
+def test_a_rewrite_that_it_finished_is_known_to_be_done(tmp_path):
+    dest = shutil.copytree(FOLDER / "rewritten", tmp_path / "out", copy_function=shutil.copy)
+    source, fitted = refold.open(FOLDER / "source"), refold.Recipe.load(FOLDER / "fitted_recipe.json")
+    assert refold.rewrite(source, dest, fitted).reused == len(source)
+    for other, recipe in ((source, None), (refold.open(FOLDER / "source", "train[:3]"), fitted)):
+        with pytest.raises(refold.UsageError, match="another job"):
+            refold.rewrite(other, dest, recipe)
 
 
 @pytest.mark.parametrize("name", ["rewritten", "rewritten-again"])

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
+from refold.data.history import Rewrite
 from refold.engines.tasks import source_fingerprint
 from refold.errors import MetadataError, RefoldError, UsageError, listing, warn
 from refold.formats.base import Finished
@@ -37,7 +38,10 @@ class Destination:
         self._claim_file = job.folder / CLAIM_FILE
         self._markers = job.folder / MARKERS_FOLDER
         self._owner = fingerprint([job.identity, *(str(s.folder.resolve()) for s in job.dataset.reader.sources)])
-        self._job_id = fingerprint([job.identity, job.own_code, source_fingerprint(job.dataset)])
+        self._source = source_fingerprint(job.dataset)
+
+    def _job_id(self, identity: str) -> str:
+        return fingerprint([identity, self._job.own_code, self._source])
 
     @contextmanager
     def claim(self, overwrite: bool, prepare: Callable[[], None]) -> Iterator[Provenance | None]:
@@ -118,7 +122,8 @@ class Destination:
             )
 
     def _objection_to(self, record: Provenance) -> str | None:
-        if record.job != self._job_id or not self._job.dataset.reader.is_stored:
+        identity = self._job.identity_in(Rewrite.from_dict(record.history[-1])) if record.history else ""
+        if record.job != self._job_id(identity) or not self._job.dataset.reader.is_stored:
             return "holds the output of another job"
         if record.metadata not in (None, self._job.metadata):
             return "holds an output that is older than its source's metadata"
@@ -190,7 +195,7 @@ class Destination:
         size = len(manifest) if isinstance(manifest, bytes) else files[str(manifest.below(self._folder))].size
         size += sum(size for name, size in ours.items() if name in wanted)
         record = Provenance(
-            job=self._job_id,
+            job=self._job_id(self._job.identity),
             metadata=self._job.metadata,
             history=history,
             output=writer.recorded_schema().to_dict(),

@@ -6,7 +6,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from refold.engines.tasks import Task, plan_tasks
 from refold.errors import UsageError, suggest, warn
 from refold.formats.base import FORMATS, Format, Output, Writer
 from refold.formats.provenance import CLAIM_FILE, TRACE_FILE
+from refold.recipe.history import AppliedStep, History
 from refold.recipe.plan import Plan
 from refold.storage import FileInfo, Location
 from refold.transforms.ops import Move
@@ -142,10 +143,26 @@ class Job:
             self.format,
             dict(self.options),
             self.dataset.spans,
-            self.dataset.schema.to_dict(usual_roles=False),
+            self.dataset.schema.portable().to_dict(usual_roles=False),  # Readers' notes may change with any release.
         ]
         read = [reader.options for reader in self.dataset.reader.sources]
         return fingerprint([*asked, repr([sorted(own.items()) for own in read])] if any(read) else asked)
+
+    def identity_in(self, entry: Rewrite) -> str:
+        """What `identity` was to the refold that wrote this entry, if the entry asks for the same as this job.
+
+        The first release hashed schemas that have since gained roles and notes, so its own are taken from the entry.
+        """
+        if not entry.is_from_first_release:
+            return self.identity
+        recorded = entry.source["schema"]
+        if _request(entry, Schema.from_dict(recorded)) != _request(self.record, self.dataset.schema):
+            return self.identity
+        ran = History([entry.to_dict()]).steps if entry.applied else ()
+        if not all(map(AppliedStep.is_same_as, ran, self.plan.listed)):
+            return self.identity  # A step does something else today.
+        asked = replace(entry, source={}, renamed={}).to_dict()
+        return fingerprint([asked, self.format, dict(self.options), self.dataset.spans, recorded])
 
     @cached_property
     def metadata(self) -> str:
@@ -170,6 +187,13 @@ class Job:
         """Everything that a task's bytes depend on. Its marker counts only while this is the same."""
         inputs = [self.dataset.reader.files.get(name) for name in task.files]
         return fingerprint([self._shared_inputs, task, len(self.tasks), inputs])
+
+
+def _request(rewrite: Rewrite, source: Schema) -> str:
+    """A fingerprint of what was asked and read, without the parts that releases describe differently."""
+    states = [fit["states"] for fit in rewrite.recipe.get("fitted", {}).values()]
+    arrays = {key: (field.dtype, field.shape) for key, field in source.items()}
+    return fingerprint([{**rewrite.recipe, "fitted": states}, rewrite.applied, rewrite.undid, arrays, source.fps])
 
 
 def _received(format: type[Format], *given: Any) -> Job:
