@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import tempfile
 import threading
@@ -46,15 +47,7 @@ class Spool(Sequence[T]):
         return self._parse(json.loads(data))
 
     def view(self, function: Callable[[T], R]) -> Sequence[R]:
-        return _View(self, function)
-
-
-class _View(Sequence[R]):
-    def __init__(self, spool: Spool[T], function: Callable[[T], R]) -> None:
-        self._spool, self._function = spool, function
-
-    def __len__(self) -> int:
-        return len(self._spool)
-
-    def __getitem__(self, number: Any) -> Any:
-        return self._function(self._spool[number])
+        """The same values, each passed through `function` when it is read."""
+        view: Spool[Any] = copy.copy(self)
+        view._parse = lambda data: function(self._parse(data))
+        return view
