@@ -31,7 +31,7 @@ INTERNAL = {
     "Field": "nominal_bytes",
     "Mixture": "sources",
     "Op": "check flows is_random make_column reshape run scope takes_rows",
-    "Plan": "__init__ across_frames check lineage listed notes stepwise storable_prefix stored_trace_keys "
+    "Plan": "__init__ across_frames check extended lineage listed notes stepwise storable_prefix stored_trace_keys "
     "takes_rows warn",
     "Recipe": "plan_quietly steps",
     "Samples": "__init__",

@@ -151,9 +151,9 @@ class Server:
         self._check_presence(plan, observed)
         _check_goals(plan, observed)
         for note in plan.notes(about_storage=False):
-            if note not in self._warned:
-                self._warned.add(note)
-                warn(note)
+            if note.text not in self._warned:
+                self._warned.add(note.text)
+                warn(note.text)
         return plan
 
     def _fitted_input(self, observed: Schema, known: Schema) -> Schema:

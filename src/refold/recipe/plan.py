@@ -118,10 +118,12 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What `Recipe.plan` returns. `schema` is the output, and `warnings` is what the user should know."""
+    """A recipe bound to a schema, with every check done and no data read. Get one from `Recipe.plan`."""
 
     input: Schema
+    """The fields that it takes."""
     steps: Sequence[Step] = ()
+    """Each step, with its `label` and the schemas `before` and `after` it."""
     listed: Sequence[Listed] = ()
     """What the steps were bound from, with any fitted state."""
 
@@ -142,24 +144,23 @@ class Plan:
 
     @property
     def schema(self) -> Schema:
+        """The fields that it gives."""
         return self.steps[-1].after if self.steps else self.input
 
     @property
     def warnings(self) -> list[str]:
-        return self.notes(about_storage=True)
-
-    def notes(self, *, about_storage: bool) -> list[str]:
-        return [note.text for note in self._notes() if about_storage or not note.about_storage]
+        """What the user should know about these steps on this input."""
+        return [note.text for note in self.notes()]
 
     def warn(self, *, about_storage: bool = True) -> None:
-        for note in self._notes():
-            if about_storage or not note.about_storage:
-                warn(note.text, cause=note.cause)
+        for note in self.notes(about_storage=about_storage):
+            warn(note.text, cause=note.cause)
 
-    def _notes(self) -> Iterator[Note]:
+    def notes(self, *, about_storage: bool = True) -> Iterator[Note]:
         for step in self.steps:
             for note in step.notes:
-                yield replace(note, text=f"{step.label}: {note.text}")
+                if about_storage or not note.about_storage:
+                    yield replace(note, text=f"{step.label}: {note.text}")
         for key, (label, _) in self.stepwise.items():
             yield Note(
                 f"{label}: it comes before the window on {key!r}, so each step of a chunk is relative to its own "
@@ -253,6 +254,7 @@ class Plan:
 
     @cached_property
     def trace_keys(self) -> list[str]:
+        """The names of the values that the steps remember for their inverse."""
         return [key for step in self.steps for key in step.trace_keys.values()]
 
     @cached_property
