@@ -15,7 +15,7 @@ from refold.data.schema import Schema
 from refold.errors import RefoldError, UsageError, listing, warn
 from refold.recipe.plan import Plan, Step, make_plan
 from refold.recipe.steps import Listed, States, list_steps, parse_recipe
-from refold.recipe.unwinding import Unwinding, WayBack, computed_keys, visible
+from refold.recipe.stored_inverse import StoredInverse, UndoConversion, computed_keys, visible
 from refold.transforms.ops import Keep, Move
 from refold.transforms.vector.delta import Delta
 
@@ -111,8 +111,8 @@ class History:
 
     def _add_inversion(self, rewrite: Rewrite) -> None:
         # It is planned again to see what it did, and never run, so any column will do for a trace.
-        number, unwinding = self.unwind(Schema.from_dict(rewrite.source["schema"]), lambda key, _: Slot(key))
-        for bound, undone, restored in unwinding.moves:
+        number, inverse = self.plan_inverse(Schema.from_dict(rewrite.source["schema"]), lambda key, _: Slot(key))
+        for bound, undone, restored in inverse.moves:
             own = [step.bound for step in self.steps if step.stage == number]
             later = own[own.index(undone) :] if undone in own else []
             left = (replace(step, keys=step.keys - restored) if step.bound is undone else step for step in self.steps)
@@ -126,7 +126,7 @@ class History:
         self.stages[number:] = [
             Stage(None, replace(stage.rewrite, renamed={}), stage.plan, {}) for stage in self.stages[number:]
         ]
-        self.stages.append(Stage(None, rewrite, Plan(unwinding.schema), {}))
+        self.stages.append(Stage(None, rewrite, Plan(inverse.schema), {}))
 
     def _add_merge(self, parts: Sequence[History]) -> None:
         agree = all(part._effect() == parts[0]._effect() for part in parts)
@@ -144,14 +144,16 @@ class History:
         for _, error in self._unreadable:
             warn(f"an earlier rewrite of {self.name} cannot be compared with this recipe: {error}")
 
-    def way_back(self, stage: int, written: Schema, stored: Schema) -> WayBack:
+    def undo_conversion(self, stage: int, written: Schema, stored: Schema) -> UndoConversion:
         """Give `stored` the keys and shapes of `written`, which steps from `stage` on made before a format took it."""
         keys = {key: key for key in written}
         for later in self.stages[stage:]:
             keys = {key: later.rewrite.renamed.get(now, now) for key, now in keys.items()}
-        return WayBack.between(stored, written, keys)
+        return UndoConversion.between(stored, written, keys)
 
-    def unwind(self, schema: Schema, traces: Callable[[str, Episode], Column] | None) -> tuple[int, Unwinding]:
+    def plan_inverse(
+        self, schema: Schema, traces: Callable[[str, Episode], Column] | None
+    ) -> tuple[int, StoredInverse]:
         """The latest stage that applied anything and has not been undone, with its inverse on data of `schema`."""
         number = max((n for n, s in enumerate(self.stages) if s.plan.steps and s.position is not None), default=None)
         if number is None:
@@ -165,13 +167,13 @@ class History:
         plan = self.stages[number].plan
         changed_since = {key for step in self.steps if step.stage > number for key in step.keys}
         # Saved traces are those of the last entry alone.
-        unwinding = Unwinding(schema, traces if number == len(self.stages) - 1 else None, changed_since)
-        way_back = self.way_back(number, plan.schema, schema)
-        if way_back.reshapes or self.is_converted_since(number):
-            unwinding.start_with(way_back)
+        inverse = StoredInverse(schema, traces if number == len(self.stages) - 1 else None, changed_since)
+        conversion = self.undo_conversion(number, plan.schema, schema)
+        if conversion.reshapes or self.is_converted_since(number):
+            inverse.start_with(conversion)
         for step in reversed(plan.steps):
-            unwinding.undo(step)
-        return number, unwinding
+            inverse.undo(step)
+        return number, inverse
 
     def is_converted_since(self, stage: int) -> bool:
         return any(later.rewrite.renamed for later in self.stages[stage:])

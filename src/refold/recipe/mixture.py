@@ -61,7 +61,7 @@ class Mixture:
         self.sources = {}
         names = {key: own for schema in reversed(schemas) for key, own in names_in(schema).items()}
         for (name, source), schema in zip(own.items(), schemas, strict=True):
-            blanks = _Blanks(fields={field.key: field.replace(native={}).to_dict() for field in uneven})
+            blanks = _AbsentCameras(fields={field.key: field.replace(native={}).to_dict() for field in uneven})
             steps = [Listed(blanks, "prepare", "absent cameras", "")] if uneven else []
             steps = [*reordering(schema, names, "the first source"), *steps]
             self.sources[name] = source._replace(alignment=steps, stand_ins=dict(blanks.stand_ins(schema)))
@@ -114,7 +114,7 @@ def _plan(source: Source) -> Plan:
     return make_plan([*source.steps, *source.alignment], source.dataset.schema, {})
 
 
-class _Blanks(Transform):
+class _AbsentCameras(Transform):
     """Zeros for those of `fields` that a source lacks, and for each a mask that says whether it is real."""
 
     step_name: ClassVar[str] = "absent cameras"

@@ -17,16 +17,16 @@ from refold.data.schema import Schema
 from refold.engines import open_engine
 from refold.engines.base import Engine
 from refold.errors import UsageError, listing, located, suggest
+from refold.recipe.applied_prefix import warn_of_missed
 from refold.recipe.apply import Server
 from refold.recipe.dimension_order import check_fitted_names
 from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in
 from refold.recipe.invert import invert_outputs
 from refold.recipe.mixture import Mixture
-from refold.recipe.overlap import warn_of_missed
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
-from refold.recipe.sources import Route, sources_of
+from refold.recipe.sources import SourceSteps, sources_of
 from refold.recipe.steps import DEFAULT_TARGETS, RECIPE_VERSION, Fit, Listed, list_steps, parse_recipe
 from refold.recipe.stream import Stream
 from refold.recipe.trace import Trace
@@ -39,7 +39,9 @@ from refold.utils.fingerprint import fingerprint
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recipe:
-    """Immutable, and safe to share between threads. Make one with `load` or `from_dict`.
+    """An ordered list of steps with their fitted state, for rewriting, training and the robot alike.
+
+    Make one with `load` or `from_dict`. It is immutable, and safe to share between threads.
 
     >>> recipe = Recipe.from_dict({"transforms": [{"resize": {"size": [224, 224]}}]})
     >>> recipe
@@ -47,11 +49,15 @@ class Recipe:
     """
 
     fields: Mapping[str, FieldSpec] = dataclasses.field(default_factory=dict)
+    """What the recipe says about the source's fields, by name or glob."""
     prepare: tuple[Transform, ...] = ()
+    """The steps that repair one dataset. They do not run on the robot."""
     transforms: tuple[Transform, ...] = ()
+    """The steps that run everywhere."""
     targets: tuple[str, ...] = DEFAULT_TARGETS
+    """The keys that only training has, so that an observation may lack them."""
     fits: Mapping[str, Fit] = dataclasses.field(default_factory=dict)
-    """By source. A recipe that was fitted to one dataset has one."""
+    """What it has learnt, by source. A recipe that was fitted to one dataset has one."""
 
     def __post_init__(self) -> None:
         for name in ("fields", "fits"):
@@ -113,6 +119,7 @@ class Recipe:
 
     @property
     def needs_fitting(self) -> bool:
+        """Whether a step learns from data, and the recipe has not been fitted."""
         steps = (*self.prepare, *self.transforms)
         return not self.fits and any(isinstance(step, FittedTransform) and step.needs_data for step in steps)
 
@@ -147,28 +154,23 @@ class Recipe:
         """
         fits = {}
         with open_engine(engine, workers, address) as running:
-            for name, route in self._routes(dataset).items():
+            for name, source in sources_of(dataset).items():
                 with located(source=name if isinstance(dataset, Mixture) else None):
-                    fits[name] = route.fit(Scanner(route.source.dataset, running, skip_bad, progress))
+                    scanner = Scanner(source.dataset, running, skip_bad, progress)
+                    fits[name] = SourceSteps(source, self.steps).fit(scanner)
         return dataclasses.replace(self, fits=fits)
 
     def for_training(self, data: Dataset | Mixture) -> tuple[Recipe, dict[str, tuple[Dataset, Plan]]]:
         """The recipe with any state that the data remembers, and for each source the steps that are left to do."""
         is_mixture, has_state = isinstance(data, Mixture), any(fit.states for fit in self.fits.values())
         fits, plans = {}, {}
-        for name, route in self._routes(data).items():
-            with located(source=name if is_mixture else None):
-                fit = self._fit_for(name if is_mixture or len(self.fits) > 1 else None) if has_state else None
-                fits[name] = fit or route.fit(None)
-                plans[name] = route.source.dataset, route.plan(fits[name])
-        return self if has_state else dataclasses.replace(self, fits=fits), plans
-
-    def _routes(self, data: Dataset | Mixture) -> dict[str, Route]:
-        routes = {}
         for name, source in sources_of(data).items():
-            with located(source=name if isinstance(data, Mixture) else None):
-                routes[name] = Route(source, self.steps)
-        return routes
+            with located(source=name if is_mixture else None):
+                steps = SourceSteps(source, self.steps)
+                fit = self._fit_for(name if is_mixture or len(self.fits) > 1 else None) if has_state else None
+                fits[name] = fit or steps.fit(None)
+                plans[name] = source.dataset, steps.plan(fits[name])
+        return self if has_state else dataclasses.replace(self, fits=fits), plans
 
     def statistics(self, source: str | None = None) -> dict[str, Entry]:
         """What `normalize` uses, by key: `count`, and arrays such as `mean`, `std`, `q01` and `mask`."""

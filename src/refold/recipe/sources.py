@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 from refold.data.dataset import Dataset
 from refold.data.schema import Schema
 from refold.errors import UsageError, warn
+from refold.recipe.applied_prefix import AppliedPrefix, warn_of_missed
 from refold.recipe.dimension_order import Reorder, check_fitted_names, names_in, reordering
 from refold.recipe.fit import fit_steps, robot_input
 from refold.recipe.history import History
 from refold.recipe.mixture import Mixture, Source
-from refold.recipe.overlap import Overlap, warn_of_missed
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
 from refold.recipe.steps import Fit, Listed, basis_of
@@ -29,21 +29,21 @@ def sources_of(data: Dataset | Mixture) -> Mapping[str, Source]:
     return {data.reader.name: Source(data, 1)}
 
 
-class Route:
+class SourceSteps:
     """The steps from one source to the model, split into those that its data has been through and the rest."""
 
     def __init__(self, source: Source, steps: Sequence[Listed]) -> None:
         self.source, self._recipe_steps = source, steps
         self._identity = fingerprint([step.transform.identity() for step in source.steps]) if source.steps else None
         whole = [*source.steps, *steps]
-        self._overlap = overlap = Overlap.find(
+        self._prefix = prefix = AppliedPrefix.find(
             History.of(source.dataset) if whole else History(), whole, len(source.steps)
         )
-        self._done, later = whole[: overlap.count], max(overlap.count, len(source.steps))
-        self._left = [*whole[overlap.count : later], *source.alignment, *whole[later:]]
-        if overlap.done:
-            way_back = overlap.history.way_back(overlap.stage, overlap.done.schema, source.dataset.schema)
-            self._left.insert(0, Listed(_Given(op=way_back), "prepare", "the rewrite", ""))
+        self._done, later = whole[: prefix.count], max(prefix.count, len(source.steps))
+        self._left = [*whole[prefix.count : later], *source.alignment, *whole[later:]]
+        if prefix.done:
+            conversion = prefix.history.undo_conversion(prefix.stage, prefix.done.schema, source.dataset.schema)
+            self._left.insert(0, Listed(_OneOp(op=conversion), "prepare", "the rewrite", ""))
         self._served = [step for step in self._done if step.section == "transforms"]
         if self._served and any(isinstance(step.transform, Reorder) for step in source.alignment):
             raise UsageError(
@@ -52,18 +52,18 @@ class Route:
 
     def fit(self, scanner: Scanner | None) -> Fit:
         """Without `scanner` nothing is learnt, so all state must come from the rewrite."""
-        known = self._overlap.states
+        known = self._prefix.states
         if scanner is None:
             states, plan = known, make_plan(self._left, self.source.dataset.schema, known)
         else:
             learnt, plan = fit_steps(self._left, scanner)
             states = {**{step.chain: known[step.chain] for step in self._done if step.chain in known}, **learnt}
-        missed = self._overlap.check_rest(plan) if self._recipe_steps else []
+        missed = self._prefix.check_rest(plan) if self._recipe_steps else []
         warn_of_missed(missed if scanner else ())
         schema = robot_input(plan)
-        if self._overlap.done and self._served:
+        if self._prefix.done and self._served:
             repairs = [*(step for step in self._done if step.section != "transforms"), *self.source.alignment]
-            schema = make_plan(repairs, self._overlap.done.input, states).schema.portable()
+            schema = make_plan(repairs, self._prefix.done.input, states).schema.portable()
         stand_ins = {key: value for key, value in self.source.stand_ins.items() if key in schema}
         episodes = scanner.episodes or None if scanner else None
         return Fit(schema, states, episodes, self._identity, stand_ins, basis_of(self._recipe_steps), missed)
@@ -72,7 +72,7 @@ class Route:
         """Of the steps that are left to do."""
         if fit.states and fit.prepared != self._identity:
             raise UsageError("the recipe was fitted with other `prepare` steps for this source. Fit it again.")
-        self._overlap.check_states(fit)
+        self._prefix.check_states(fit)
         left, stored = self._left, self.source.dataset.schema
         for step in (step for step in left if isinstance(step.transform, DatasetStep)):
             warn(f"{step.label}: only `refold run` sets episodes aside. Here, all of the dataset's are used.")
@@ -88,13 +88,18 @@ class Route:
             warn(
                 "the recipe's windows were fitted at {:g} fps, and this dataset has {:g}. Fit it again.".format(*rates)
             )
-        warn_of_missed((self._recipe_steps and self._overlap.check_rest(plan)) or fit.missed)
+        warn_of_missed((self._recipe_steps and self._prefix.check_rest(plan)) or fit.missed)
         return plan
 
 
-class _Given(Transform):
+class _OneOp(Transform):
+    """Puts an operation that the history has worked out at the start of a plan."""
+
     step_name: ClassVar[str] = "given"
     op: Any
+
+    def identity(self) -> Any:
+        return {self.step_name: [(key, field.to_dict(), field.key) for key, field in self.op.moves]}
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         yield self.op

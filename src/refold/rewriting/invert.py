@@ -30,16 +30,14 @@ def plan_inversion(dataset: Dataset, dest: Location, to: str | None, skip_bad: b
     history, folder = History.of(dataset), dataset.reader.folder
     traces = StoredTraces(folder, dataset.splits).column if (folder / TRACE_FILE).exists() else None
     with located(file=folder / PROVENANCE_FILE if dataset.history else None):
-        number, unwinding = history.unwind(dataset.schema, traces)
-    if not unwinding.undone:
-        reasons = "; ".join(f"{label}: {what}" for label, what in unwinding.stayed)
+        number, inverse = history.plan_inverse(dataset.schema, traces)
+    if not inverse.undone:
+        reasons = "; ".join(f"{label}: {what}" for label, what in inverse.stayed)
         raise UsageError(f"nothing of this rewrite can be undone. {reasons}".rstrip())
     stage = history.stages[number]
     # The steps know their fields by the first format's keys, so that is the format to go back to.
     usual = stage.rewrite.source["format"] if history.is_converted_since(number) else dataset.reader.written_as
     by_meaning = usual not in FORMATS or FORMATS[usual].writer is Format.writer  # It cannot be written.
     to = to or (dataset.reader.written_as if by_meaning else usual)
-    job = Job(
-        dataset, dest, unwinding.plan, to, Rewrite(undid=stage.position), skip_bad=skip_bad, by_meaning=by_meaning
-    )
-    return Inversion(job, unwinding.undone, unwinding.stayed)
+    job = Job(dataset, dest, inverse.plan, to, Rewrite(undid=stage.position), skip_bad=skip_bad, by_meaning=by_meaning)
+    return Inversion(job, inverse.undone, inverse.stayed)

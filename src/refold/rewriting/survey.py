@@ -25,12 +25,12 @@ class Survey:
     losses: dict[str, list[int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.kept = [KeptEpisode(*seen) for seen in self.kept]
+        self.kept = [KeptEpisode(*episode) for episode in self.kept]
 
-    def add(self, index: int, length: int, look: EpisodeSurvey) -> None:
-        if look.is_held:
-            self.kept.append(KeptEpisode(index, length, look.facts))
-        for remarks, texts in ((self.notes, look.notes), (self.losses, look.losses)):
+    def add(self, index: int, length: int, found: EpisodeSurvey) -> None:
+        if found.is_held:
+            self.kept.append(KeptEpisode(index, length, found.facts))
+        for remarks, texts in ((self.notes, found.notes), (self.losses, found.losses)):
             for text in texts:
                 remarks.setdefault(text, []).append(index)
 

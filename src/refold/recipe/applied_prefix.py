@@ -14,7 +14,9 @@ from refold.transforms.time.timeline import Trim
 
 
 @dataclass(frozen=True)
-class Overlap:
+class AppliedPrefix:
+    """The first steps of a recipe, as far as a dataset has been through them."""
+
     history: History
     done: Plan | None = None
     """The recipe's first steps, bound to the data as it was before them."""
@@ -29,7 +31,7 @@ class Overlap:
         return len(self.done.steps) if self.done else 0
 
     @classmethod
-    def find(cls, history: History, steps: Sequence[Listed], own: int) -> Overlap:
+    def find(cls, history: History, steps: Sequence[Listed], own: int) -> AppliedPrefix:
         """The longest run of first steps that equals what was applied, from the start of some rewrite on.
 
         The first `own` steps are a mixture's for this source, which the later ones' chains know nothing of.
@@ -51,7 +53,7 @@ class Overlap:
     @classmethod
     def _from(
         cls, history: History, number: int, steps: Sequence[Listed], own: int, pairs: list[tuple[Listed, AppliedStep]]
-    ) -> Overlap:
+    ) -> AppliedPrefix:
         stage = history.stages[number]
         count = next((i + 1 for i, step in enumerate(steps) if pairs and step is pairs[-1][0]), 0)
         states = {step.chain: stage.states[step.chain] for step in steps if step.chain in stage.states and count >= own}

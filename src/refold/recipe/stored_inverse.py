@@ -19,13 +19,13 @@ from refold.transforms.ops import Compute, Keep, Move, Op, StepContext, Undo
 
 
 @dataclass(frozen=True)
-class WayBack(Move):
+class UndoConversion(Move):
     """Gives stored columns the keys and shapes that they had before a format spelt them in its own way."""
 
     reshapes: Sequence[Compute] = ()
 
     @classmethod
-    def between(cls, stored: Schema, written: Schema, keys: Mapping[str, str]) -> WayBack:
+    def between(cls, stored: Schema, written: Schema, keys: Mapping[str, str]) -> UndoConversion:
         """`keys` has the stored key for each written one."""
         moves, reshapes = [], []
         for key, now in keys.items():
@@ -45,7 +45,7 @@ class WayBack(Move):
         return episode
 
 
-class Unwinding:
+class StoredInverse:
     """Builds the inverse, one step at a time from the last, and notes what came back and what stayed."""
 
     def __init__(self, stored: Schema, traces: Callable[[str, Episode], Column] | None, changed: Iterable[str]) -> None:
