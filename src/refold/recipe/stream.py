@@ -19,8 +19,9 @@ from refold.recipe.trace import Trace
 
 
 class Stream:
-    """Gives for each frame what the loader gives for it in evaluation mode. Get one from `Recipe.stream`.
+    """A recipe that runs on one robot's frames in order, and keeps those that its windows look back to.
 
+    Get one from `Recipe.stream`. For each frame, it gives what the loader gives in evaluation mode.
     It holds one robot's recent frames, so it belongs to one thread. Call `reset` when an episode starts.
     """
 
@@ -29,10 +30,11 @@ class Stream:
         self._frames: deque[dict[str, Array]] = deque()
 
     def reset(self) -> None:
+        """Forget the earlier frames, so that the next one starts an episode."""
         self._frames.clear()
 
     def apply(self, observation: Mapping[str, Any]) -> tuple[dict[str, Any], Trace]:
-        """The next frame. A target whose window reaches into the future is left out."""
+        """Run the recipe on the next frame. A target whose window reaches into the future is left out."""
         observed = self._server.observe([observation])
         plan = self._server.plan(observed.schema)
         unknowable = {op.field.key for _, op in plan.across_frames(observed.schema) if op.looks_ahead}

@@ -12,10 +12,15 @@ from refold.errors import UsageError
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """Plain data. `trace[i]` is the trace of one sample of a batch."""
+    """What `apply` remembers of an observation, so that `invert` can undo the recipe.
+
+    It is plain data. `trace[i]` is the trace of one sample of a batch.
+    """
 
     fingerprint: str
+    """That of the recipe that made it."""
     source: str | None
+    """The source of a mixture that `apply` was asked for, if any."""
     schema: Schema
     """The observation's, which decides the plan."""
     arrays: Mapping[str, Array]

@@ -37,7 +37,11 @@ class Transform(Options):
     """Its output looks as plausible as its input, so running it twice, or not undoing it, would go unnoticed."""
 
     @abstractmethod
-    def bind(self, schema: Schema) -> Iterable[Part]: ...
+    def bind(self, schema: Schema) -> Iterable[Part]:
+        """Yield the step's operations for this input, with any `Undo` and `Note`. No data is read here.
+
+        Raise `UsageError` for a schema that the step cannot take.
+        """
 
     @property
     def is_idempotent(self) -> bool:
@@ -117,6 +121,7 @@ class FittedTransform(Transform):
         return self._state
 
     def with_state(self: Fitted, state: Any) -> Fitted:
+        """A copy of this step whose `state` is what `fit` returned."""
         fitted = self.model_copy()
         fitted._state = state
         return fitted
