@@ -103,3 +103,19 @@ def test_an_output_inverts_to_the_source(name, cli, tmp_path):
     assert cli("invert", FOLDER / name, tmp_path).status == 0
     found, source = (np.concatenate([e["action"] for e in refold.open(path)]) for path in (tmp_path, FOLDER / "source"))
     np.testing.assert_allclose(np.sort(found, axis=0), np.sort(source, axis=0), atol=1e-5)
+
+
+def test_a_delta_that_the_release_fitted_by_position_keeps_its_commands():
+    """The state is (shoulder, elbow) and the action (elbow, shoulder). The release took 52 - 10 and 11 - 50."""
+    observation = {"observation.state": np.float32([10, 50])}
+    with pytest.warns(refold.RefoldWarning, match="fitted by position"):
+        old = refold.Recipe.load(FOLDER.parent / "delta_by_position_v1.json")
+    new = refold.Recipe.from_dict([{"delta": "action"}]).fit(
+        refold.from_episodes(
+            [{**{key: [value] for key, value in observation.items()}, "action": [[52.0, 11.0]]}],
+            fields={"observation.state": {"names": ["shoulder", "elbow"]}, "action": {"names": ["elbow", "shoulder"]}},
+        )
+    )
+    for recipe, commands in ((old, [52, 11]), (new, [50, 10])):
+        for each in (recipe, refold.Recipe.from_dict(recipe.to_dict())):
+            assert each.invert({"action": np.zeros(2)}, each.apply(observation)[1])["action"].tolist() == commands

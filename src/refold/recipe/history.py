@@ -13,11 +13,11 @@ from refold.data.episode import Episode
 from refold.data.history import Json, Rewrite
 from refold.data.schema import Schema
 from refold.errors import RefoldError, UsageError, listing, warn
+from refold.recipe.migration import as_first_released
 from refold.recipe.plan import Plan, Step, make_plan
 from refold.recipe.steps import Listed, States, list_steps, parse_recipe
 from refold.recipe.stored_inverse import StoredInverse, UndoConversion, computed_keys, visible
 from refold.transforms.ops import Keep, Move
-from refold.transforms.vector.delta import Delta
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class History:
         recipe = parse_recipe(rewrite.recipe)
         steps, states = list_steps(*recipe[:3]), next((fit.states for fit in recipe.fits.values()), {})
         schema = Schema.from_dict(rewrite.source["schema"])
-        ran = _as_first_released(steps, schema, states) if rewrite.is_from_first_release else steps
+        ran = as_first_released(steps, schema, states) if rewrite.is_from_first_release else steps
         plan = make_plan(ran[: rewrite.applied], schema, states)
         if ran != steps:  # What was learnt after a step that now does something else holds for no recipe of today.
             states = {}
@@ -182,18 +182,6 @@ class History:
         """For a rewrite, which applies every step that it is given."""
         for label in dict.fromkeys(label for step in self.steps for label, _ in repeats_in(plan, step)[0]):
             warn(f"{label}: the source has been through this step already, and gets it a second time.")
-
-
-def _as_first_released(steps: Sequence[Listed], schema: Schema, states: States) -> list[Listed]:
-    """The first release's `delta` paired dimensions by position, whatever their names."""
-    ran = list(steps)
-    for number, step in enumerate(steps):
-        if isinstance(step.transform, Delta):
-            delta = step.transform.as_first_released(make_plan(ran[:number], schema, states).schema)
-            if delta is not step.transform:
-                option = f", as with `state_dims: {list(delta.state_dims)}`" if delta.state_dims else ""
-                ran[number] = step._replace(transform=delta, label=f"{step.label[:-1]} by position{option})")
-    return ran
 
 
 def merged_history(parts: Sequence[Dataset]) -> Sequence[Json]:

@@ -23,11 +23,12 @@ from refold.recipe.dimension_order import check_fitted_names
 from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in
 from refold.recipe.invert import invert_outputs
+from refold.recipe.migration import migrated, pairs_by_name
 from refold.recipe.mixture import Mixture
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
 from refold.recipe.sources import SourceSteps, sources_of
-from refold.recipe.steps import DEFAULT_TARGETS, RECIPE_VERSION, Fit, Listed, list_steps, parse_recipe
+from refold.recipe.steps import DEFAULT_TARGETS, RECIPE_VERSION, Fit, Listed, Sections, list_steps, parse_recipe
 from refold.recipe.stream import Stream
 from refold.recipe.trace import Trace
 from refold.storage import PathLike, as_location
@@ -75,17 +76,24 @@ class Recipe:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any] | Sequence[Any]) -> Recipe:
         """Take what a recipe file holds. A bare list is the steps of `transforms`."""
-        return cls(*parse_recipe(data))
+        recipe = parse_recipe(data)
+        saved = data["fitted"].values() if recipe.fits and isinstance(data, Mapping) else ()
+        has_roles = any("role" in field for fit in saved for field in fit["schema"]["fields"].values())
+        return cls(*(recipe if has_roles else migrated(recipe)))
 
     def to_dict(self, *, as_record: bool = False) -> dict[str, Any]:
         """Plain JSON data that `from_dict` takes. With `as_record`, a step that cannot be saved is only named."""
+        # Roles tell a fit from one of the first release, so they are saved wherever that would mean something else.
+        roles = pairs_by_name(Sections(self.fields, self.prepare, self.transforms, self.targets, self.fits))
         sections = {
             "version": RECIPE_VERSION,
             "fields": {key: spec.model_dump(mode="json") for key, spec in self.fields.items()},
             "targets": None if self.targets == DEFAULT_TARGETS else list(self.targets),
             "prepare": [step.to_record() if as_record else step.to_dict() for step in self.prepare],
             "transforms": [step.to_record() if as_record else step.to_dict() for step in self.transforms],
-            "fitted": {source: copy.deepcopy(fitted.to_dict()) for source, fitted in self.fits.items()},
+            "fitted": {
+                source: copy.deepcopy(fitted.to_dict(usual_roles=roles)) for source, fitted in self.fits.items()
+            },
             "assets": {name: data for step in self.steps for name, data in step.transform.assets().items()},
         }
         return {name: value for name, value in sections.items() if value or (name == "targets" and value == [])}

@@ -62,7 +62,7 @@ class Fit(NamedTuple):
     missed: Sequence[str] = ()
     """Steps that the data had been through and the recipe lacks, so that a robot's observations do not get them."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, *, usual_roles: bool = False) -> dict[str, Any]:
         optional = {
             "episodes": self.episodes,
             "prepared": self.prepared,
@@ -72,7 +72,7 @@ class Fit(NamedTuple):
         return {
             **{name: value for name, value in optional.items() if value},
             **({} if self.basis is None else {"basis": self.basis}),
-            "schema": self.schema.to_dict(usual_roles=False),
+            "schema": self.schema.to_dict(usual_roles=usual_roles),
             "states": dict(self.states),
         }
 
