@@ -40,6 +40,8 @@ class BlockResult:
         self.span, self.is_table, self._folder = span, is_table, folder
         self.source_frames: Frames = np.zeros(0, np.int64)
         """The source's number for each frame that `prepare` leaves."""
+        self.frames_in = 0
+        """Before `prepare`."""
         self.findings: list[Finding] = []
         self.failed = False
         """Something in it could not be read."""

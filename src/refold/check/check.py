@@ -74,6 +74,13 @@ class Check:
         self.findings: list[Finding] = []
         self.frames = self.pictures = self.decoded = self.episodes = 0
         """As `prepare` leaves them."""
+        self.counts = {name: {"episodes": 0, "frames": 0} for name in ("read", "bad")}
+        """What became of the source's episodes and frames."""
+        left_out = dataset.reader.left_out
+        self.counts["left_out"] = {
+            "episodes": sum(e.episodes for e in left_out),
+            "frames": sum(e.frames for e in left_out),
+        }
         self.profiles: dict[str, Profile] = {}
         self.words: dict[str, dict[str, int]] = {}
         self.examples: list[Span] = []
@@ -160,6 +167,7 @@ class Check:
         result, source = BlockResult(span, self.is_table, self.dataset.reader.folder), None
         with result.catch_damage(can_filter=False):
             source = with_source_frames(self.dataset.block(span))
+        result.frames_in = self.dataset.reader.stated_length(span.split, span.start) if source is None else len(source)
         if source is not None:
             with result.catch_damage(), np.errstate(all="ignore"):
                 self._check_episode(source, result)
@@ -216,6 +224,9 @@ class Check:
         for finding in result.findings:
             self._collector.add(finding)
         self._compares_statistics &= not result.failed
+        counts = self.counts["bad" if result.failed else "read"]
+        counts["episodes"] += result.span.episodes
+        counts["frames"] += result.frames_in
         self.episodes += len(result.source_frames) if self.is_table else bool(len(result.source_frames))
         self.frames += len(result.source_frames)
         self.pictures, self.decoded = self.pictures + result.pictures, self.decoded + result.decoded

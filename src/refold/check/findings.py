@@ -108,7 +108,7 @@ class Finding:
         where = {name: place.get(name) for name in ("file", "line", "step")}
         message = str(RefoldError(error.message, **where))
         is_of_one_episode = not isinstance(error, MetadataError)
-        if is_of_one_episode and place.get("episode") is not None and not can_filter:
+        if is_of_one_episode and place.get("episode") is not None and not can_filter and "--skip-bad" not in message:
             message += " `refold run --skip-bad` leaves it out."
         named: dict[str, Any] = {name: place.get(name) for name in ("split", "episode", "field", "frame")}
         return cls(code, message, **named, can_filter=can_filter and is_of_one_episode)

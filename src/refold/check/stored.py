@@ -45,8 +45,8 @@ def check_videos(source: Episode, result: BlockResult) -> None:
             with suppress(DataError):  # Reading its frames reports that.
                 track, span = video.find()[0], video.span
                 held = len(track) if span.stop is None else round((span.stop - span.start) * source.schema.fps)
-                if held > len(source):
-                    message = f"The video has {held:,} frames for the episode's {len(source):,} rows."
+                if held > video.length:
+                    message = f"The video has {held:,} frames for the episode's {video.length:,} rows."
                     result.report("video-out-of-step", source.schema[key], message)
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -52,9 +52,12 @@ def check(
         result = check_source(open_dataset, built, full, workers, progress)
     findings = result.findings if isinstance(result, Check) else [result]
     if as_json:
-        print(json.dumps({"findings": [finding.to_dict() for finding in findings]}, indent=2))
+        counts = {"counts": result.counts} if isinstance(result, Check) else {}
+        print(json.dumps({"findings": [finding.to_dict() for finding in findings], **counts}, indent=2))
     else:
         say_findings(findings)
+        if isinstance(result, Check) and not result.is_table:
+            say(describe_counts(result.counts))
         say(f"{describe_tally(findings)}{f' in {result.extent}' if isinstance(result, Check) else ''}.")
     if html:
         from refold.viewer.report import write_page
@@ -63,6 +66,16 @@ def check(
         say(f"Wrote {html}.", sys.stderr if as_json else None)
     if any(finding.severity == "error" or (strict and finding.severity == "warning") for finding in findings):
         raise typer.Exit(1)
+
+
+def describe_counts(counts: Mapping[str, Mapping[str, int]]) -> str:
+    def amount(*parts: Mapping[str, int]) -> str:
+        episodes, frames = (sum(part[name] for part in parts) for name in ("episodes", "frames"))
+        return f"{counted(episodes, 'episode')} ({counted(frames, 'frame')})"
+
+    fates = {"read": "read", "bad": "bad", "left_out": "left out by the reader"}
+    parts = [f"{amount(counts[name])} {fate}" for name, fate in fates.items() if any(counts[name].values())]
+    return f"The source has {amount(*counts.values())}{': ' + ', '.join(parts) if len(parts) > 1 else ''}."
 
 
 def say_findings(findings: Sequence[Finding]) -> None:

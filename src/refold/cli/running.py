@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from refold.errors import counted
 if TYPE_CHECKING:
     from refold.engines.base import Engine
     from refold.rewriting.job import Job
+    from refold.rewriting.summary import Summary
 
 
 def run_and_report(job: Job, engine: Engine, overwrite: bool, dry_run: bool = False, allow_loss: bool = False) -> None:
@@ -34,20 +36,30 @@ def run_and_report(job: Job, engine: Engine, overwrite: bool, dry_run: bool = Fa
     else:
         resumed = f", resuming after {counted(summary.reused, 'episode')}" if summary.reused else ""
         say(f"Wrote {job.folder} in {duration_text(time.monotonic() - began)}{resumed}.")
-    skipped = f", {len(summary.skipped):,} skipped as bad" if summary.skipped else ""
-    say_table(
-        [
-            (
-                "episodes",
-                f"{summary.kept:,} kept ({counted(summary.frames, 'frame')}), {summary.dropped:,} dropped{skipped}",
-            ),
-            ("size", f"{size_text(summary.bytes_before)} -> {size_text(summary.bytes_after)}"),
-        ]
-    )
+    size = f"{size_text(summary.bytes_before)} -> {size_text(summary.bytes_after)}"
+    say_table([*_counts(summary), ("size", size)])
     _report_steps(job)
-    if summary.skipped:
-        say("Skipped:")
-        say_table([error] for error in summary.skipped)
+    for heading, lines in (("Skipped:", summary.skipped), ("Left out by the reader:", summary.left_out)):
+        if lines:
+            say(heading)
+            say_table([line] for line in lines)
+
+
+def _counts(summary: Summary) -> Iterator[tuple[str, str]]:
+    """What came in, and what became of it."""
+
+    def rest(skipped: int, left_out: int) -> str:
+        return f", {skipped:,} skipped as bad" * bool(skipped) + f", {left_out:,} left out by the reader" * bool(
+            left_out
+        )
+
+    if summary.frames_in is not None:
+        yield "source", f"{counted(summary.episodes_in, 'episode')} ({counted(summary.frames_in, 'frame')})"
+    kept = f"{summary.kept:,} kept ({counted(summary.frames, 'frame')}), {summary.dropped:,} dropped"
+    yield "episodes", kept + rest(len(summary.skipped), summary.episodes_left_out)
+    if (dropped := summary.frames_dropped) is not None:
+        changed = f"{dropped:,} dropped" if dropped >= 0 else f"{-dropped:,} of them added"
+        yield "frames", f"{summary.frames:,} written, {changed}" + rest(summary.frames_skipped, summary.frames_left_out)
 
 
 def _report_steps(job: Job) -> None:

@@ -42,6 +42,15 @@ class Listing(NamedTuple):
     tasks: Sequence[str]
 
 
+class LeftOut(NamedTuple):
+    """Something in the source that its reader gives in no episode."""
+
+    what: str
+    """Names its place, and why."""
+    episodes: int = 0
+    frames: int = 0
+
+
 class Conflict(NamedTuple):
     """Why merged sources cannot share a field."""
 
@@ -77,6 +86,8 @@ class Reader(ABC):
     conventions = Conventions()
     tasks: Sequence[str] = ()
     """The texts of the instruction, where the format lists them apart from the frames."""
+    left_out: Sequence[LeftOut] = ()
+    """What it found when it was opened, and warned of."""
 
     has_roles = False
     """Its schema states every role, so none is guessed from keys."""
@@ -96,6 +107,10 @@ class Reader(ABC):
     def lengths(self, span: Span) -> Sequence[int]:
         """The number of frames in each episode. A format that records them need not open the episodes."""
         return [1 if self.has_rows else len(self.episode(span.split, index)) for index in range(span.start, span.stop)]
+
+    def stated_length(self, split: str, index: int) -> int:
+        """The frames that the metadata gives an episode, for counting one that does not open. 0 if it gives none."""
+        return int(self.has_rows)
 
     def listings(self, split: str) -> Sequence[Listing] | None:
         """What the metadata says of each episode, in a format that records it. No episode is read."""
@@ -263,8 +278,8 @@ class Dataset:
             split, episode = next(iter(missing.values()))
             place: dict[str, Any] = {} if episode is None else {"split": split, "episode": episode}
             raise DataError(
-                f"missing from the dataset: {listing(missing, 5)}. Copy or download it again, "
-                "or choose the episodes that are there with --split.",
+                f"missing from the dataset: {listing(missing, 5)}. Restore it, "
+                "or keep the episodes that are there with --skip-bad or --split.",
                 file=self.reader.folder,
                 **place,
             )

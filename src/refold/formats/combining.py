@@ -46,6 +46,11 @@ class Combined(Reader):
             **{k: v for part in parts for k, v in part.reader.conflicts.items()},
             **self._fields.conflicts,
         }
+        self.left_out = [
+            each._replace(what=f"in {prefix.rstrip('/')}, {each.what}" if prefix else each.what)
+            for prefix, part in zip(prefixes, parts, strict=True)
+            for each in part.reader.left_out
+        ]
         self.files = {
             prefix + name: info
             for prefix, part in zip(prefixes, parts, strict=True)
@@ -98,6 +103,10 @@ class Combined(Reader):
             own = self._parts[part].reader.lengths(Span(name, first, max(indices, default=-1) + 1))
             lengths += [own[index - first] for index in indices]
         return lengths[span.start : span.stop]
+
+    def stated_length(self, split: str, index: int) -> int:
+        run, position = self._find(split, index)
+        return self._parts[run.part].reader.stated_length(run.split, position)
 
     def listings(self, split: str) -> Sequence[Listing] | None:
         listings: list[Listing] = []

@@ -134,8 +134,10 @@ def _survey(job: Job, engine: Engine, ledger: Ledger, allow_loss: bool, progress
 
 def _finish(job: Job, destination: Destination, outcomes: Spool[Outcome], threads: int | None) -> Provenance:
     kept, frames, skipped, filled = 0, 0, [], set()
+    frames_in = frames_skipped = 0
     for task, outcome in zip(job.tasks, outcomes, strict=True):
         kept, frames = kept + outcome.kept, frames + outcome.frames
+        frames_in, frames_skipped = frames_in + outcome.frames_in, frames_skipped + outcome.frames_skipped
         skipped += outcome.skipped
         filled |= {task.span.split} if outcome.kept else set()
     total = len(job.dataset)
@@ -157,6 +159,11 @@ def _finish(job: Job, destination: Destination, outcomes: Spool[Outcome], thread
         "dropped": total - kept - len(skipped),
         "skipped": skipped,
         "frames": frames,
+        "frames_dropped": frames_in - frames - frames_skipped,
+        "frames_skipped": frames_skipped,
+        "left_out": [each.what for each in reader.left_out],
+        "episodes_left_out": sum(each.episodes for each in reader.left_out),
+        "frames_left_out": sum(each.frames for each in reader.left_out),
         "bytes_before": sum(task.size for task in job.tasks),
     }
     renamed = {key: field.key for key, field in job.writer.stored.items() if key != field.key}

@@ -28,6 +28,26 @@ class Summary:
     """The steps that are random, or need a window or a batch, and those after them."""
     reused: int = 0
     """Source episodes that an earlier run of the same job had dealt with."""
+    frames_dropped: int | None = None
+    """Frames that steps left out, with their episodes or without. None for an output that did not record it."""
+    frames_skipped: int = 0
+    """Those of the skipped episodes, as far as they or the metadata tell."""
+    left_out: Sequence[str] = ()
+    """What the source holds or claims, and its reader gave in no episode."""
+    episodes_left_out: int = 0
+    frames_left_out: int = 0
+
+    @property
+    def episodes_in(self) -> int:
+        """All of the source's: kept, dropped, skipped or left out."""
+        return self.kept + self.dropped + len(self.skipped) + self.episodes_left_out
+
+    @property
+    def frames_in(self) -> int | None:
+        """All of the source's: written, dropped, skipped or left out."""
+        if self.frames_dropped is None:
+            return None
+        return self.frames + self.frames_dropped + self.frames_skipped + self.frames_left_out
 
 
 def describe_changes(plan: Plan, stored: Mapping[str, Field]) -> Iterator[tuple[str, str]]:

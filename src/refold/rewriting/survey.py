@@ -20,6 +20,8 @@ class Survey:
 
     kept: list[KeptEpisode] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    frames_in: int = 0
+    frames_skipped: int = 0
     notes: dict[str, list[int]] = field(default_factory=dict)
     """Each with the episodes that it is true of."""
     losses: dict[str, list[int]] = field(default_factory=dict)

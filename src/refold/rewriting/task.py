@@ -27,13 +27,16 @@ class Order(NamedTuple):
     """After a survey: the episodes that it kept. None of these may be skipped any more."""
     skipped: list[str] | None = None
     arrangement: Any = None
+    frames_in: int = 0
+    frames_skipped: int = 0
 
     def __str__(self) -> str:
         return str(self.task)
 
     @classmethod
     def after(cls, task: Task, survey: Survey, arrangement: Any) -> Order:
-        return cls(task, [seen.position for seen in survey.kept], survey.skipped, arrangement)
+        kept = [seen.position for seen in survey.kept]
+        return cls(task, kept, survey.skipped, arrangement, survey.frames_in, survey.frames_skipped)
 
 
 @dataclass
@@ -46,6 +49,9 @@ class Outcome:
     kept: int = 0
     frames: int = 0
     skipped: list[str] = field(default_factory=list)
+    frames_in: int = 0
+    """Of all its episodes in the source, skipped or not."""
+    frames_skipped: int = 0
     traces: list[Any] = field(default_factory=list)
     """For each kept episode, what `refold invert` could not work out from the output. Usually nothing."""
 
@@ -63,15 +69,14 @@ def survey_task(job: Job, task: Task, worker: Worker) -> Survey:
     def look(block: Span, episode: Episode) -> None:
         survey.add(block.start, len(episode), job.writer.survey(episode, job.skip_bad))
 
-    for block, skipped in _visit(job, job.dataset.blocks(task.span, as_rows=False), look, job.skip_bad):
-        survey.skipped += skipped
+    for block in _visit(job, job.dataset.blocks(task.span, as_rows=False), look, job.skip_bad, survey):
         worker.count_episodes(block.episodes)
         worker.check()
     return survey
 
 
 def write_task(job: Job, order: Order, worker: Worker) -> Outcome:
-    outcome = Outcome(skipped=list(order.skipped or ()))
+    outcome = Outcome(skipped=list(order.skipped or ()), frames_in=order.frames_in, frames_skipped=order.frames_skipped)
 
     def write(block: Span, episode: Episode) -> None:
         traces = [record_trace(episode, job.plan)] if job.plan.stored_trace_keys else []
@@ -88,8 +93,8 @@ def write_task(job: Job, order: Order, worker: Worker) -> Outcome:
         blocks = (Span(span.split, position, position + 1) for position in order.kept)
         worker.count_episodes(span.episodes - len(order.kept))
     with job.writer.open(order.task, worker.parallel_map, order.arrangement) as sink:
-        for block, skipped in _visit(job, blocks, write, job.skip_bad and order.kept is None):
-            outcome.skipped += skipped
+        is_counted = order.kept is not None  # By the survey.
+        for block in _visit(job, blocks, write, job.skip_bad and not is_counted, Outcome() if is_counted else outcome):
             worker.count_episodes(block.episodes)
             worker.check()
         names, outcome.facts = sink.close()
@@ -104,16 +109,24 @@ def _size(file: Location) -> int:
 
 
 def _visit(
-    job: Job, blocks: Iterable[Span], use: Callable[[Span, Episode], None], skip_bad: bool
-) -> Iterator[tuple[Span, list[str]]]:
-    """Hand `use` what the plan makes of each block. Yields the block, with the errors of any skipped episodes."""
+    job: Job, blocks: Iterable[Span], use: Callable[[Span, Episode], None], skip_bad: bool, tally: Survey | Outcome
+) -> Iterator[Span]:
+    """Hand `use` what the plan makes of each block, and yield the block. `tally` gets what came in and was skipped."""
+    lengths: dict[Span, int] = {}
 
     def run(block: Span, source: Episode) -> None:
+        lengths[block] = len(source)
         if (episode := job.plan.run(source)) is not None:
             use(block, episode.with_columns(episode.columns, job.schema))
 
     for block, fetched in job.dataset.fetch(blocks):
-        errors = [made for _, made in job.dataset.attempt(block, run, skip_bad, fetched) if isinstance(made, DataError)]
-        for error in errors:  # By name alone, so that the record does not depend on where the source lies.
-            error.place["file"] = getattr(error.place.get("file"), "name", None)
-        yield block, list(map(str, errors))
+        for part, made in job.dataset.attempt(block, run, skip_bad, fetched):
+            frames = lengths[part] if part in lengths else job.dataset.reader.stated_length(part.split, part.start)
+            tally.frames_in += frames
+            if isinstance(made, DataError):
+                # By name alone, so that the record does not depend on where the source lies.
+                made.place["file"] = getattr(made.place.get("file"), "name", None)
+                tally.skipped.append(str(made))
+                tally.frames_skipped += frames
+        lengths.clear()
+        yield block

@@ -140,7 +140,7 @@ class Location(ABC):
     def read_json(self, limit: int = limits.METADATA_BYTES) -> Any:
         info = self.info()
         if info is None:
-            raise MetadataError("the file is missing. Copy or download the dataset again.", file=self)
+            raise MetadataError("the file is missing. Restore it, or write it anew.", file=self)
         if info.size > limit:
             raise MetadataError(f"it is past the limit of {limit >> 20} MiB.", file=self)
         try:

@@ -49,7 +49,7 @@ def image_field(names: Iterable[str]) -> Field:
 def load_picture(file: Location, field: Field, annotated_size: Size | None = None) -> Lazy:
     """Annotations are drawn on the pixels as stored, so EXIF counts only where their size shows that it did."""
     if not file.exists():
-        raise DataError("the image is missing. Copy or download it again.")
+        raise DataError("the image is missing. Restore it, or leave it out with `refold run --skip-bad`.")
     data = file.read()
     for upright in (False, True) if annotated_size else (True,):
         photograph = Photograph(data, field.key, upright=upright)

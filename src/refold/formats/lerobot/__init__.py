@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from refold.data.dataset import Reader
-from refold.errors import require
-from refold.formats.base import FORMATS, Format, Writer, refuse_options
+from refold.errors import UsageError, require, suggest
+from refold.formats.base import FORMATS, Format, Writer
 from refold.formats.lerobot.layout import INFO_FILE, V21, split_folders
+from refold.formats.provenance import WORK_FOLDER
 from refold.storage import Location
+
+_OPTIONS = {"missing_frames": ("drop", "hold"), "unlisted": ("read", "skip")}
 
 
 def _require_extra() -> None:
@@ -20,14 +23,27 @@ class LeRobot(Format):
     """Reads v2.0, v2.1 and v3.0, and writes v3.0."""
 
     def recognises(self, location: Location) -> bool:
-        return location.is_folder() and ((location / INFO_FILE).exists() or bool(split_folders(location)))
+        if not location.is_folder():
+            return False
+        if (location / INFO_FILE).exists() or split_folders(location):
+            return True
+        # So that the reader can say which file is missing. An unfinished rewrite lacks it too.
+        return (
+            all((location / n).is_folder() for n in ("meta", "data/chunk-000"))
+            and not (location / WORK_FOLDER).exists()
+        )
 
     def reader(self, location: Location, **options: Any) -> Reader:
         _require_extra()
         from refold.formats.lerobot.reader import LeRobotReader, read_splits
 
-        refuse_options("LeRobot", options)
-        return LeRobotReader(location) if (location / INFO_FILE).exists() else read_splits(location)
+        for name, value in options.items():
+            if name not in _OPTIONS:
+                raise UsageError(f"LeRobot has no option {name!r}. {suggest(name, _OPTIONS)}")
+            if value not in _OPTIONS[name]:
+                raise UsageError(f"{name} is {' or '.join(_OPTIONS[name])}, but got {value!r}.")
+        has_splits = not (location / INFO_FILE).exists() and split_folders(location)
+        return read_splits(location, options) if has_splits else LeRobotReader(location, options)
 
     def writer(self) -> type[Writer]:
         _require_extra()

@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from refold.data.field import Field, Shape, describe_shape
 from refold.data.values import Array, box, dense, resolve
-from refold.errors import DataError
+from refold.errors import DataError, MetadataError
+from refold.media.video.track import RESTORE
 from refold.storage import Location
 
 IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -25,16 +26,28 @@ _UNESCAPE = {private: stray for stray, private in _ESCAPE.items()}
 
 @contextmanager
 def parquet(file: Location, footer: Any = None, error: type[DataError] = DataError) -> Iterator[Any]:
+    remedy = "Restore it." if error is MetadataError else RESTORE
     if file.info() is None:
-        raise error("the file is missing. Copy or download the dataset again.", file=file)
+        raise error(f"the file is missing. {remedy}", file=file)
     with file.open() as opened:
         try:
-            yield pq.ParquetFile(opened, metadata=footer, buffer_size=1 << 20, pre_buffer=False)
-        except (pa.ArrowException, OSError) as cause:
+            yield pq.ParquetFile(
+                opened, metadata=footer, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as cause:
             if getattr(cause, "errno", None):
                 raise
-            reason = str(cause).strip().rstrip(".")
-            raise error(f"the Parquet file is corrupt ({reason}). Copy or download it again.", file=file) from None
+            reason = " ".join(str(cause).split()).rstrip(".")
+            message = f"the Parquet file is corrupt ({reason}). {remedy}"
+            raise error(message, cause="checksum" if "CRC" in reason else None, file=file) from None
+
+
+def whole(table: Any, rows: int) -> Any:
+    """For use within `parquet`. A damaged page may give fewer rows than the footer counts, or text that is none."""
+    if len(table) != rows:
+        raise pa.ArrowInvalid(f"its pages hold {len(table)} rows of {rows}")
+    table.validate(full=True)
+    return table
 
 
 def unescaped(value: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,15 +15,19 @@ from refold.data.column import Column, Reading, as_slice
 from refold.data.field import Field
 from refold.data.values import Array, Frames, Lazy, box
 from refold.errors import DataError, located, warn
+from refold.formats.lerobot.features import sniff_picture
+from refold.formats.lerobot.matching import Match, match
 from refold.formats.lerobot.metadata import VideoSpan
 from refold.formats.lerobot.rows import RowFile, Rows
-from refold.media.codecs import EncodedImage
+from refold.media.codecs import EncodedImage, decode_image
+from refold.media.timing import NONE
 from refold.media.video.clips import Clip, cut
 from refold.media.video.decoding import Decoders
 from refold.media.video.pixels import DepthCodes, colours_of
 from refold.media.video.track import RESTORE, Track
 from refold.storage import Location
 
+_FILES_TO_COMPARE = 4
 Stored = TypeVar("Stored", bound="StoredColumn")
 
 
@@ -95,16 +99,33 @@ def image_bytes(cell: Any, folder: Location) -> bytes | None:
     return data
 
 
-class TaskColumn(Column):
-    def __init__(self, numbers: Column, tasks: Mapping[int, str]) -> None:
-        self._numbers = numbers
-        self._tasks = tasks
+class StillsColumn(Column):
+    """A camera's frames that the recorder saved as pictures, and never came to encode."""
+
+    def __init__(self, field: Field, files: Sequence[str], folder: Location) -> None:
+        self._field, self._files, self._folder = field, files, folder
+        self.frame_bytes = field.nominal_bytes
 
     def read(self, frames: Frames, reading: Reading) -> Array:
-        distinct, positions = np.unique(reading.get(self._numbers, frames).astype(float), return_inverse=True)
-        if unknown := [number for number in distinct.tolist() if number not in self._tasks]:
-            raise DataError(f"its task_index {unknown[0]:.0f} is not among the dataset's tasks. Fix the metadata.")
-        return box(self._tasks[number] for number in distinct.tolist())[positions]
+        return box(Still(self._field, self._folder / self._files[frame]) for frame in frames.tolist())
+
+
+class Still(Lazy):
+    def __init__(self, field: Field, file: Location) -> None:
+        self._field, self._file = field, file
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._field.fixed_shape
+
+    def compute(self) -> Array:
+        data, field = bytes(self._file.read()), self._field
+        with located(file=self._file, field=field.key):
+            if field.dtype == "uint16" and (found := sniff_picture(data)) and found[0] == "float32":
+                # lerobot takes floats for metres, and the camera's other episodes are video, read as millimetres.
+                metres = np.nan_to_num(decode_image(data, field.replace(dtype="float32")))
+                return np.asarray(np.rint(metres * 1000).clip(0, 65535), np.uint16)
+            return decode_image(data, field)
 
 
 @dataclass(eq=False)
@@ -121,6 +142,9 @@ class EpisodeVideo:
     """What the dataset says of these pixels, if anything."""
     decoders: Decoders
     codes: DepthCodes | None
+    fps: float
+    missing_frames: str | None
+    """The reader's option."""
 
     # Not `cached_property`, which up to Python 3.11 holds one lock for all instances.
     _found: tuple[Track, Frames, int] | None = None
@@ -129,50 +153,65 @@ class EpisodeVideo:
         """The track, its frame for each row, and the last sample that those need."""
         if self._found is None:
             with located(**self.place):
-                track = self.open_track(self.span.file)
+                track = self.open_track(self.span.file.name)
                 if track.size != self.field.size:
                     sizes = ("x".join(map(str, size or ())) for size in (track.size, self.field.size))
                     message = "the video is {}, and the camera's first is {}. Replace it.".format(*sizes)
                     raise DataError(message, cause="mismatch")
-                frames = self._match(track)
-            self._found = track, frames, int(track.sample_of[frames].max(initial=0))
+                self._refuse_anothers(track)
+                frames = self._accept(match(track, self.span, self.length, self.fps, self.read_timestamps), len(track))
+            self._found = track, frames, int(track.sample_of[frames[frames != NONE]].max(initial=0))
         return self._found
 
-    def _match(self, track: Track) -> Frames:
-        span, times, rate = self.span, track.times, track.ticks_per_second
-        is_full = len(track) == span.rows_in_file
-        if (is_full and len(track) == self.length) or not self.length:
-            return np.arange(self.length)
-        if is_full and span.overlaps:
+    def _refuse_anothers(self, track: Track) -> None:
+        """Frames enough for another video's rows may be chance, but not if that video is alike, or fits our rows."""
+        file = self.span.file
+        fitting = file.others.get(len(track), ()) if len(track) != file.rows else ()
+        # Among many videos that are a frame too long or too short, some would fit each other's rows.
+        is_telling = abs(len(track) - file.rows) > 1 or len(fitting) == len(file.others.get(file.rows, ())) == 1
+        for name in fitting[:_FILES_TO_COMPARE]:
+            try:
+                other = self.open_track(name)
+            except DataError:
+                continue
+            is_copy = name != file.name and np.array_equal(other.samples.sizes, track.samples.sizes)
+            if is_copy or (is_telling and len(other) == file.rows):
+                raise DataError(
+                    f"the video has {len(track)} frames for {file.rows} rows, and seems to be "
+                    f"{'a copy of' if is_copy else 'swapped with'} {name}. Put the right file in its place.",
+                    cause="out of step",
+                )
+
+    def _accept(self, found: Match, in_file: int) -> Frames:
+        file, episode = self.place["file"], self.place["episode"]
+        missing = np.flatnonzero(found.frames == NONE)
+        if missing.size:
+            can_hold, can_drop = NONE not in found.held, missing.size < self.length
+            if self.missing_frames == "hold" and can_hold:
+                said = f"{file} has no frame for {missing.size} of the {self.length} rows of episode {episode}"
+                warn(f"{said}. The last frame is held.", cause="out of step")
+                return found.held
+            if self.missing_frames == "drop" and can_drop:
+                return found.frames  # The reader drops those rows.
+            options = ["`--read missing_frames=drop` to drop the rows that have none"] * can_drop
+            options += ["`--read missing_frames=hold` to hold the last frame"] * can_hold
             raise DataError(
-                "its time in the video overlaps another episode's, so one of them would get the wrong frames. "
-                "Fix `from_timestamp` and `to_timestamp` in the table of episodes."
-            )
-        # A file with a frame for each of its rows starts with the first of them, whatever its clock says.
-        origin = int(times[0]) - round(span.file_start * rate) if is_full and len(times) else 0
-        reach = max(0, (int(times[-1] - times[0]) // (len(times) - 1) - 1) // 2) if len(times) > 1 else 0
-        start = origin + round(span.start * rate)
-        stop = np.inf if span.stop is None else origin + round(span.stop * rate)
-        first, end = np.searchsorted(times, [start - reach, stop - reach]).tolist()
-        if end - first == self.length:
-            return np.arange(first, end)
-        wanted = start + np.rint(self.read_timestamps() * rate).astype(np.int64)
-        frames: Frames = np.searchsorted(times, wanted - reach)
-        found = (frames >= first) & (frames < end)
-        found[found] = times[frames[found]] <= wanted[found] + reach
-        found[1:] &= frames[1:] != frames[:-1]
-        if not found.all():
-            raise DataError(
-                f"the video has {end - first} frames for the episode's {self.length} rows, "
-                f"and none for row {np.argmin(found)}. {RESTORE}",
+                f"the video has {found.available} frames for the episode's {self.length} rows, "
+                f"and none for row {missing[0]}. " + (f"Pass {', or '.join(options)}." if options else RESTORE),
                 cause="out of step",
             )
-        warn(
-            f"{self.place['file']} has more frames than rows: {end - first} for the {self.length} of episode "
-            f"{self.place['episode']}. They are matched by their time stamps, and the others are left out.",
-            cause="out of step",
-        )
-        return frames
+        if found.available != self.length:
+            warn(
+                f"{file} has {'more' if found.available > self.length else 'fewer'} frames than rows: "
+                f"{found.available} for the {self.length} of episode {episode}. "
+                "Each row takes the nearest by its time stamp, and any others are left out.",
+                cause="out of step",
+            )
+        elif in_file > self.span.file.rows:
+            warn(f"{file} has {in_file} frames for {self.span.file.rows} rows. Those of no episode are left out.")
+        elif in_file < self.span.file.rows:
+            warn(f"{file} has only {in_file} frames for {self.span.file.rows} rows. They are found by their times.")
+        return found.frames
 
 
 class VideoColumn(StoredColumn):

@@ -39,7 +39,7 @@ def details_of(feature: Mapping[str, Any]) -> Json:
     return {**(feature.get("video_info") or {}), **(feature.get("info") or {})}
 
 
-def _is_depth(feature: Json) -> bool:
+def is_depth(feature: Json) -> bool:
     details = details_of(feature)
     return bool(details.get("is_depth_map") or details.get("video.is_depth_map"))
 
@@ -93,22 +93,22 @@ class Describer:
         self._compare_size(key, declared, size)
         self._compare(key, stated or codec, codec)
         native = _native(key, feature)
-        if _is_depth(feature) and ("video.depth_max" in details or declared[2:] == (1,)):
+        if is_depth(feature) and ("video.depth_max" in details or declared[2:] == (1,)):
             depth_codes(feature)
             return Field(key, "depth", "uint16", (*size, 1), codec, unit="mm", native=native)
-        kind = "depth" if _is_depth(feature) else infer_kind(key, "uint8", (*size, 3), stored_as_image=True)
+        kind = "depth" if is_depth(feature) else infer_kind(key, "uint8", (*size, 3), stored_as_image=True)
         return Field(key, kind, "uint8", (*size, 3), codec, native=native)
 
     def image(self, key: str, feature: Json, first: bytes | None) -> Field:
         written, declared = self._written.get(key), _declared_picture(feature)
-        dtype, shape, encoding = "uint16" if _is_depth(feature) else "uint8", declared, "png"
+        dtype, shape, encoding = "uint16" if is_depth(feature) else "uint8", declared, "png"
         if written and written.encoding in EMBEDDED_FORMATS and written.shape == declared:
             dtype, encoding = written.dtype, written.encoding
-        elif first and (found := _sniff(first)):
+        elif first and (found := sniff_picture(first)):
             dtype, shape, encoding = found
             self._compare_size(key, declared, shape)
         check_pixel_limit((shape[0] or 1, shape[1] or 1))
-        kind = "depth" if _is_depth(feature) else infer_kind(key, dtype, shape, stored_as_image=True)
+        kind = "depth" if is_depth(feature) else infer_kind(key, dtype, shape, stored_as_image=True)
         unit = details_of(feature).get("depth_unit") if kind == "depth" else None
         return Field(key, kind, dtype, shape, encoding, unit=unit, native=_native(key, feature))
 
@@ -168,7 +168,8 @@ def episode_value(value: Any, field: Field) -> Any:
     return json.dumps(value, default=str) if is_structured else value
 
 
-def _sniff(data: bytes) -> tuple[str, Shape, str] | None:
+def sniff_picture(data: bytes) -> tuple[str, Shape, str] | None:
+    """The dtype, shape and format."""
     from PIL import Image
 
     try:

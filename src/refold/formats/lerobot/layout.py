@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from refold.errors import MetadataError
 from refold.formats.provenance import WORK_FOLDER
@@ -29,6 +31,8 @@ V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 V2_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
 TASK = "task"
+PANDAS_INDEX = "__index_level_"
+"""How the names of columns begin that pandas leaves behind."""
 BOOKKEEPING = {
     "timestamp": "float32",
     "frame_index": "int64",
@@ -41,11 +45,31 @@ BOOKKEEPING = {
 _OWN_EPISODE_COLUMNS = re.compile(
     r"episode_index|tasks|length|dataset_(from|to)_index|(data|videos|stats|meta)/.*|__index_level_0__"
 )
+_FIELD = re.compile(r"\{(\w+)(?::(\d{0,2})d?)?\}")
 _USUAL_SPLITS = ("train", "val", "valid", "validation", "eval", "test")
 
 
 def is_bookkeeping_of_episodes(column: str) -> bool:
     return bool(_OWN_EPISODE_COLUMNS.fullmatch(column))
+
+
+def chunk_size(info: Mapping[str, Any]) -> int:
+    return int(info.get("chunks_size") or CHUNK)
+
+
+def stated_total(info: Mapping[str, Any], name: str) -> int:
+    """Of episodes or frames. 0 where info.json does not say."""
+    total = info.get(f"total_{name}")
+    return total if isinstance(total, int) else 0
+
+
+def pattern_of(template: str) -> re.Pattern[str]:
+    """Matches the paths that a template of numbers gives. The episode's is a named group."""
+    texts = [re.escape(text) for text in _FIELD.split(template.removeprefix("./"))[::3]]
+    names = [name for name, _ in _FIELD.findall(template)]
+    named = names.index("episode_index") if "episode_index" in names else None
+    numbers = [r"(?P<episode_index>\d+)" if position == named else r"\d+" for position in range(len(names))]
+    return re.compile("".join(text + number for text, number in zip(texts, [*numbers, ""], strict=True)))
 
 
 def fill(template: str, **values: int | str) -> str:
@@ -56,7 +80,7 @@ def fill(template: str, **values: int | str) -> str:
             raise MetadataError(f"the path template {template!r} has the unknown field {match[1]!r}. Fix it.")
         return str(values[match[1]]).zfill(int(match[2] or 0))
 
-    return re.sub(r"\{(\w+)(?::(\d{0,2})d?)?\}", value, template).removeprefix("./")
+    return _FIELD.sub(value, template).removeprefix("./")
 
 
 def split_folders(folder: Location) -> list[str]:

@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 
 from refold.data.dataset import Shard
-from refold.errors import MetadataError, warn
+from refold.errors import warn
 from refold.formats.lerobot import layout
-from refold.formats.lerobot.metadata import EpisodeEntry, Json, VideoSpan, is_v3
-from refold.formats.lerobot.rows import Rows
+from refold.formats.lerobot.metadata import EpisodeEntry, Json, is_v3
+from refold.formats.lerobot.rows import Rows, data_files
 from refold.storage import FileInfo
 
 _SHARD_BYTES = 96 << 20
 
 
-def data_files(files: Mapping[str, FileInfo]) -> list[str]:
-    return [name for name in files if name.startswith("data/") and name.endswith(".parquet")]
+def _template(info: Json, key: str | None) -> str:
+    usual = (layout.V3_DATA, layout.V3_VIDEO) if is_v3(info) else (layout.V2_DATA, layout.V2_VIDEO)
+    return str(info.get("video_path") or usual[1] if key else info.get("data_path") or usual[0])
 
 
-def _path(info: Json, entry: EpisodeEntry, key: str | None) -> str | None:
+def data_pattern(info: Json) -> re.Pattern[str]:
+    return layout.pattern_of(_template(info, None))
+
+
+def numbered_path(info: Json, key: str | None, chunk: int, file: int, episode: int = 0) -> str:
+    """For v3.0."""
+    numbers = {"chunk_index": chunk, "episode_chunk": chunk, "file_index": file, "episode_file": file}
+    return layout.fill(_template(info, key), **numbers, episode_index=episode, video_key=key or "")
+
+
+def _stated_paths(info: Json, entries: Sequence[EpisodeEntry], key: str | None) -> list[str | None]:
     """What the template gives. None where the table of episodes lacks the numbers for it."""
+    template = _template(info, key)
     if not is_v3(info):
-        template = info.get("video_path") or layout.V2_VIDEO if key else info.get("data_path") or layout.V2_DATA
-        chunk = entry.number // int(info.get("chunks_size") or layout.CHUNK)
-        return layout.fill(template, episode_chunk=chunk, episode_index=entry.number, video_key=key or "")
-    template = info.get("video_path") or layout.V3_VIDEO if key else info.get("data_path") or layout.V3_DATA
-    prefix, numbers = f"videos/{key}" if key else "data", {}
-    for unit in ("chunk", "file"):
-        if (number := entry.line.get(f"{prefix}/{unit}_index")) is None:
-            return None
-        numbers[f"{unit}_index"] = numbers[f"episode_{unit}"] = int(number)
-    return layout.fill(template, **numbers, episode_index=entry.number, video_key=key or "")
+        fill, size = partial(layout.fill, template, video_key=key or ""), layout.chunk_size(info)
+        return [fill(episode_chunk=entry.number // size, episode_index=entry.number) for entry in entries]
+    chunk, file = (f"videos/{key}/{unit}_index" if key else f"data/{unit}_index" for unit in ("chunk", "file"))
+    is_own = "episode_index" in template
+    numbers = [(entry.line.get(chunk), entry.line.get(file), entry.number * is_own) for entry in entries]
+    # pandas turns a column of numbers with gaps into floats with NaN.
+    complete = (own for own in set(numbers) if all(number is not None and number == number for number in own))
+    paths = {own: numbered_path(info, key, *map(int, own)) for own in complete}  # type: ignore[arg-type]
+    return list(map(paths.get, numbers))
 
 
 def _namesakes(names: Sequence[str]) -> dict[str, str]:
@@ -42,10 +55,10 @@ def _namesakes(names: Sequence[str]) -> dict[str, str]:
     return {last: paths[0] for last, paths in by_name.items() if len(paths) == 1}
 
 
-def _paths(
+def paths_of(
     info: Json, entries: Sequence[EpisodeEntry], key: str | None, files: Mapping[str, FileInfo], own: Sequence[str]
 ) -> list[str | None]:
-    paths = [_path(info, entry, key) for entry in entries]
+    paths = _stated_paths(info, entries, key)
     namesakes = {} if is_v3(info) else _namesakes(own)
     found = [path if path in files or not path else namesakes.get(path.rpartition("/")[2], path) for path in paths]
     if found != paths:
@@ -54,49 +67,13 @@ def _paths(
 
 
 def locate_rows(info: Json, entries: Sequence[EpisodeEntry], files: Mapping[str, FileInfo], rows: Rows) -> None:
-    paths = _paths(info, entries, None, files, data_files(files))
+    paths = paths_of(info, entries, None, files, data_files(files))
     holders = {}
     if None in paths:
         warn("the table of episodes does not say which files hold them. The files are searched.")
-        holders = {number: name for name in data_files(files) for number in rows.file(name).episodes}
+        holders = rows.holders()
     for entry, path in zip(entries, paths, strict=True):
-        entry.data = path or holders.get(entry.number, "")
-        if not entry.data:
-            raise MetadataError(f"no data file holds episode {entry.number}. Copy or download the dataset again.")
-
-
-def locate_videos(info: Json, entries: Sequence[EpisodeEntry], files: Mapping[str, FileInfo], key: str) -> bool:
-    """False if the camera has no files at all."""
-    own = [name for name in files if key in name.split("/")[:-1] and name.endswith(".mp4")]
-    paths = _paths(info, entries, key, files, own)
-    if not own and not any(path in files for path in paths):
-        return False
-    if None in paths:
-        data = sorted({entry.data for entry in entries})
-        if len(own) not in (1, len(data)):
-            raise MetadataError(f"the table of episodes does not say which video of {key!r} holds each. Restore it.")
-        partners = dict(zip(data, own * len(data), strict=False))
-        paths = [partners[entry.data] for entry in entries]
-    sharers: dict[str, list[EpisodeEntry]] = {}
-    for entry, path in zip(entries, paths, strict=True):
-        sharers.setdefault(str(path), []).append(entry)
-    for path, sharing in sharers.items():
-        times, before = [], 0
-        for entry in sharing:
-            start, stop = (entry.line.get(f"videos/{key}/{end}_timestamp") for end in ("from", "to"))
-            start = before / info["fps"] if start is None else float(start)
-            if stop is None or not stop > start:
-                stop = start + entry.length / info["fps"] if len(sharing) > 1 else None
-            times.append((start, stop))
-            before += entry.length
-        first = min(start for start, _ in times)
-        slack = 0.5 / info["fps"]
-        in_order = sorted(times, key=lambda span: span[0])
-        overlapping = {span for pair in pairwise(in_order) if pair[1][0] < (pair[0][1] or 0) - slack for span in pair}
-        for entry, (start, stop) in zip(sharing, times, strict=True):
-            round(start + (stop or 0))  # Refuses what is not finite.
-            entry.videos[key] = VideoSpan(path, start, stop, before, first, (start, stop) in overlapping)
-    return True
+        entry.data = path or holders.get(entry.number, f"the data file of episode {entry.number}")
 
 
 def splits_of(info: Json, entries: Sequence[EpisodeEntry]) -> dict[str, Sequence[EpisodeEntry]]:
@@ -107,9 +84,12 @@ def splits_of(info: Json, entries: Sequence[EpisodeEntry]) -> dict[str, Sequence
     except (AttributeError, TypeError, ValueError):
         ranges = {}
     ordered = sorted((span for span in ranges.values() if span), key=lambda span: span.start)
-    ends = [range(0), *ordered, range(len(entries), len(entries))]
-    if ranges and all(before.stop == after.start for before, after in pairwise(ends)):
-        return {name: entries[span.start : span.stop] for name, span in ranges.items() if span or not entries}
+    end = ordered[-1].stop if ordered else 0
+    are_consecutive = all(before.stop == after.start for before, after in pairwise([range(0), *ordered]))
+    if ranges and are_consecutive and end <= len(entries) and not any(entry.is_listed for entry in entries[end:]):
+        splits = {name: list(entries[span.start : span.stop]) for name, span in ranges.items()}
+        splits["train" if "train" in splits else next(iter(splits))] += entries[end:]  # Recovered, so in no split yet.
+        return {name: own for name, own in splits.items() if own or not entries}
     name = next(iter(ranges)) if len(ranges) == 1 else "train"
     warn(f"info.json has the splits {declared}, which do not fit its {len(entries)} episodes. All are {name!r}.")
     return {name: entries}
@@ -137,4 +117,4 @@ def shards_of(splits: Mapping[str, Sequence[EpisodeEntry]], files: Mapping[str, 
 
 
 def files_of(entry: EpisodeEntry) -> list[str]:
-    return [entry.data, *(span.file for span in entry.videos.values())]
+    return [entry.data, *(span.file.name for span in entry.videos.values()), *chain(*entry.stills.values())]

@@ -5,30 +5,41 @@ from __future__ import annotations
 import bisect
 import functools
 import threading
-from collections.abc import Collection, Iterator
-from itertools import accumulate, pairwise
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from refold.data.field import Field
 from refold.data.values import Array, Frames
-from refold.errors import DataError
-from refold.formats.lerobot.arrow import from_arrow, parquet
-from refold.storage import Location
+from refold.errors import DataError, warn
+from refold.formats.lerobot.arrow import from_arrow, parquet, whole
+from refold.formats.lerobot.footers import Recovered, declared_schema, recover
+from refold.storage import FileInfo, Location
 from refold.utils.lru import SizedCache
 
+_FIRST_ROWS = 8
 _BLOCK_BYTES = 4 << 20
 _CACHED_BYTES = 32 << 20
 _FOOTER_GROWTH = 8  # Parsed, against stored.
 
 
+def data_files(files: Mapping[str, FileInfo]) -> list[str]:
+    return [name for name in files if name.startswith("data/") and name.endswith(".parquet")]
+
+
 class RowFile:
     """One data file's footer. Small row groups are read together, as a block."""
 
-    def __init__(self, folder: Location, name: str) -> None:
+    def __init__(self, folder: Location, name: str, recovered: Recovered | None = None) -> None:
         self.name, self.location = name, folder / name
-        with parquet(self.location) as file:
+        self.is_recovered = recovered is not None
+        self.is_accounted_for = False
+        self.cut_episode = recovered.cut_episode if recovered else None
+        with parquet(self.location, recovered.footer if recovered else None) as file:
             self.footer = file.metadata
             self.columns = set(file.schema_arrow.names)
         groups = [self.footer.row_group(number) for number in range(self.footer.num_row_groups)]
@@ -50,13 +61,22 @@ class RowFile:
         if "episode_index" not in self.columns:
             raise DataError("it has no column 'episode_index', so its episodes cannot be found.", file=self.location)
         with parquet(self.location, self.footer) as file:
-            column = file.read(["episode_index"], use_threads=False).column(0)
-        numbers = from_arrow(_whole(column), Field("episode_index", dtype="int64"))
+            column = whole(file.read(["episode_index"], use_threads=False), self.length).column(0)
+        if column.null_count:
+            raise DataError("some rows have no 'episode_index'. Fix the file.", file=self.location)
+        numbers = from_arrow(_joined(column), Field("episode_index", dtype="int64"))
         found: dict[int, range | None] = {}
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]):
             if start < stop:
                 found[int(numbers[start])] = None if numbers[start] in found else range(start, stop)
         return found
+
+    def first_values(self) -> dict[str, Any]:
+        """A few rows of each column."""
+        with parquet(self.location, self.footer) as file:
+            batch = next(file.iter_batches(_FIRST_ROWS, use_threads=False), ())
+            whole(batch, len(batch) or self.length)
+            return dict(zip(batch.schema.names, batch.columns, strict=True))  # type: ignore[union-attr]
 
     def parts(self, rows: Frames) -> Iterator[tuple[int, Frames]]:
         """These rows in their order, as runs within one block: its number, and the positions in it."""
@@ -80,11 +100,11 @@ class Block:
 
     def values(self, field: Field) -> Array:
         if field.key not in self._values:
-            self._values[field.key] = from_arrow(_whole(self.arrow(field.key)), field)
+            self._values[field.key] = from_arrow(_joined(self.arrow(field.key)), field)
         return self._values[field.key]
 
 
-def _whole(column: Any) -> Any:
+def _joined(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
@@ -98,16 +118,49 @@ class Rows:
     _blocks = SizedCache[Block](_CACHED_BYTES, lambda block: block.size)
     _of_thread = threading.local()
 
-    def __init__(self, folder: Location) -> None:
+    def __init__(self, folder: Location, files: Mapping[str, FileInfo], features: Mapping[str, Any]) -> None:
         self.large: Collection[str] = ()
         """The columns that are read on their own. All the others are read together."""
-        self._folder = folder
+        self.optional: Mapping[str, Any] = {}
+        """The Arrow types of the columns that are null in a file that lacks them."""
+        self._folder, self._files_there, self._features = folder, files, features
 
     def file(self, name: str) -> RowFile:
-        return self._files.get((self, name), lambda: RowFile(self._folder, name))
+        return self._files.get((self, name), lambda: self._open(name))
+
+    def _open(self, name: str) -> RowFile:
+        try:
+            return RowFile(self._folder, name)
+        except DataError:
+            recovered = name in self._files_there and recover(self._folder / name, self._schemas(), self._features)
+            if not recovered:
+                raise
+        warn(
+            f"{name} has no footer, as when a recorder is stopped or a copy is cut short. "
+            f"{recovered.footer.num_rows} rows are recovered from its pages, whose columns are taken to be "
+            "in the order of the other data files, or else of info.json.",
+            cause="mismatch",
+        )
+        return RowFile(self._folder, name, recovered)
+
+    def _schemas(self) -> Iterator[Any]:
+        """What a file that has no footer may hold."""
+        for name in islice(data_files(self._files_there), 2):
+            with suppress(DataError):
+                yield RowFile(self._folder, name).footer.schema.to_arrow_schema()
+        if (declared := declared_schema(self._features)) is not None:
+            yield declared
+
+    def holders(self) -> dict[int, str]:
+        """The file of each episode number, by a search of all."""
+        found: dict[int, str] = {}
+        for name in reversed(data_files(self._files_there)):
+            with suppress(DataError):
+                found.update(dict.fromkeys(self.file(name).episodes, name))
+        return found
 
     def block(self, file: RowFile, number: int, key: str) -> Block:
-        if key not in file.columns:
+        if key not in file.columns and key not in self.optional:
             raise DataError("the file lacks this column, which the first file has. Fix it.", file=file.location)
         group = key if key in self.large else ""
         wanted, held = (self, file.name, number, group), vars(self._of_thread)
@@ -118,10 +171,14 @@ class Rows:
         return block
 
     def _read(self, file: RowFile, number: int, group: str) -> Block:
-        columns = [group] if group else [name for name in file.columns if name not in self.large]
+        columns = [group] if group else [name for name in (*file.columns, *self.optional) if name not in self.large]
+        rows, stored = file.first_rows[number + 1] - file.first_rows[number], file.columns.intersection(columns)
         with parquet(file.location, file.footer) as opened:
             groups = range(*file.first_groups[number : number + 2])
-            return Block(opened.read_row_groups(groups, columns, use_threads=False))
+            table = whole(opened.read_row_groups(groups, list(stored), use_threads=False), rows)
+        for name in set(columns) - stored:
+            table = table.append_column(name, pa.nulls(rows, self.optional[name]))
+        return Block(table)
 
     def close(self) -> None:
         self._files.clear()

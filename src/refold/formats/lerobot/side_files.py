@@ -10,7 +10,7 @@ from refold.formats.lerobot import layout
 from refold.formats.lerobot.versions import V21
 
 _REWRITTEN = (
-    *("data/*", "videos/*", "images/*", f"{layout.EPISODES_FOLDER}/*", "refold.*json"),
+    *("data/*", "videos/*", "images/*", "tmp*/*.mp4", f"{layout.EPISODES_FOLDER}/*", "refold.*json"),
     *(layout.INFO_FILE, layout.STATS_FILE, layout.MODALITY_FILE, layout.TASKS_TABLE, *V21.PATTERNS),
 )
 _STALE = ("*stats*.json*", "*statistics*.json*")

@@ -20,7 +20,7 @@ from refold.utils import limits
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 FRAMING_BYTES = _HEADER.size + _FOOTER.size
-RESTORE = "Copy or download this shard again."
+RESTORE = "Restore the shard if you have a sound copy. Otherwise `refold run --skip-bad` keeps the whole episodes."
 _MOST_SCANS = 16
 _RECORDS_A_SCAN = 16
 _SCANNED_BYTES = 1 << 20

@@ -16,6 +16,7 @@ from refold.media.video.clips import exact_rate
 from refold.utils.threads import same_scheduling
 
 AV1_PRESET = 12
+_FASTEST = 240  # SVT-AV1 takes no higher rate. Joining the packets stamps them with the true one.
 _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
 # SVT-AV1 and x265 fill global tables as they start.
 _starting = threading.Lock()
@@ -65,7 +66,7 @@ class Settings(NamedTuple):
 
 def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
     os.environ.setdefault("SVT_LOG", "1")  # Errors only, in place of a banner for each encoder.
-    file, rate = io.BytesIO(), exact_rate(settings.fps)
+    file, rate = io.BytesIO(), exact_rate(min(settings.fps, _FASTEST))
     with av.open(file, "w", format="mp4", options={"use_editlist": "0"}) as container:
         stream: Any = container.add_stream(_ENCODERS[settings.codec], rate, settings.options())
         stream.height, stream.width = settings.size

@@ -21,7 +21,7 @@ from refold.errors import DataError
 from refold.media.codecs import check_pixel_limit
 from refold.utils import limits
 
-RESTORE = "Copy or download it again."
+RESTORE = "Restore it if you have a sound copy. Otherwise `refold run --skip-bad` keeps the episodes that are whole."
 _CODECS = {b"avcC": "h264", b"hvcC": "hevc", b"av1C": "av1"}
 _ENTRY_HEADER = 86
 
