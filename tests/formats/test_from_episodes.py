@@ -187,3 +187,11 @@ def test_an_output_is_inverted_within_its_format_and_keeps_its_keys(tmp_path, cl
     assert back.schema == plain.schema
     np.testing.assert_allclose(back[1]["action"], take(1)["arm/targets"], atol=1e-5)
     assert_same_episodes(list(back), list(plain), [key for key in plain.schema if key != "action"])
+
+
+def test_a_name_that_two_joined_arms_share_is_not_taken_silently():
+    arms = {"left": np.ones((2, 2)), "right": np.ones((2, 2))}
+    dataset = from_episodes([arms], fields={"*": {"names": ["elbow", "gripper"]}})
+    steps = [{"concat": {"keys": list(arms), "into": "action"}}, {"binarize": {"keys": "action", "dims": ["gripper"]}}]
+    with pytest.warns(refold.RefoldWarning, match="2 dimensions called 'gripper'.*: 1, 3"):
+        refold.Recipe.from_dict(steps).plan(dataset.schema)

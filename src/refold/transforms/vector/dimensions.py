@@ -12,7 +12,7 @@ from pydantic import StrictInt, StrictStr, model_validator
 from refold.data.field import Field, Kind, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array
-from refold.errors import DataError, UsageError, listing, suggest
+from refold.errors import DataError, UsageError, listing, suggest, warn
 from refold.media.codecs import with_fitting_encoding
 from refold.transforms.base import Transform, pick, require_numbers
 from refold.transforms.options import Keys, option
@@ -77,7 +77,13 @@ def positions(dims: Dims, field: Field, width: int) -> list[int]:
             if dim not in (field.names or ()):
                 hint = suggest(dim, field.names) if field.names else "It has no names, so give a number."
                 raise UsageError(f"{field.key!r} has no dimension {dim!r}. {hint}")
-            dim = (field.names or ()).index(dim)
+            places = [place for place, name in enumerate(field.names or ()) if name == dim]
+            if len(places) > 1:  # Fitted recipes rely on the first being taken, so this is no error.
+                warn(
+                    f"{field.key!r} has {len(places)} dimensions called {dim!r}, and only the first is taken. "
+                    f"Give their numbers in place of the name: {listing(places)}."
+                )
+            dim = places[0]
         if not -width <= dim < width:
             raise UsageError(f"{field.key!r} has no dimension {dim}. Choose from 0 to {width - 1}.")
         found.append(dim % width)
