@@ -176,6 +176,15 @@ class Rounded(refold.Format):
         return RoundingWriter
 
 
+@refold.register("test_inherited")
+class Inherited(Rounded):
+    pass
+
+
+class Unregistered(Rounded):
+    pass
+
+
 @pytest.mark.parametrize(
     ("format", "said"),
     [
@@ -189,12 +198,14 @@ class Rounded(refold.Format):
         (serving(InOrder()), "out of order differ"),
         (serving(Narrow()), "float32 .* but the schema says"),
         (Rounded, "a copy as test_rounded differs in 'action'"),
+        (Inherited, "a copy as test_inherited differs in 'action'"),
+        (Unregistered, "register it"),
     ],
 )
 def test_a_broken_format_fails(tmp_path, format, said):
     (tmp_path / "marked").mkdir()
     (tmp_path / "marked/one").write_bytes(np.array([0.5, 1.25]).tobytes())
-    if format is Rounded:
+    if isinstance(format, type) and issubclass(format, Rounded):
         (tmp_path / "marked/rounded.json").write_text('{"splits": {"train": ["one"]}}')
     with pytest.raises(AssertionError, match=said):
         check_format(format, tmp_path / "marked")

@@ -19,6 +19,7 @@ from refold.data.values import unbox
 from refold.errors import RefoldError, redirect_warnings
 from refold.formats import opening
 from refold.formats.base import FORMATS, Format, Output
+from refold.formats.coco import ImageFolder
 from refold.media.video import is_video
 from refold.rewriting.rewrite import rewrite
 from refold.storage import PathLike, as_location
@@ -52,7 +53,10 @@ def check_format(format: str | type[Format] | Format, path: PathLike, **options:
         few = opening.open_as(format, location, f"{split}[:{min(count, _EPISODES_COPIED)}]", options)
         # LeRobot needs its extra, and some field whose shape does not vary.
         fits_lerobot = find_spec("av") and find_spec("pyarrow") and not all(f.is_ragged for f in few.schema.values())
-        targets = {"rlds": True, "lerobot": fits_lerobot, format.name: "writer" in vars(type(format))}
+        # A folder of images is written as COCO, which is another layout.
+        writes = type(format).writer is not Format.writer and not isinstance(format, ImageFolder)
+        require(not writes or format.name in FORMATS, "it has a writer, so register it to have its copy checked")
+        targets = {"rlds": True, "lerobot": fits_lerobot, format.name: writes}
         for name in filter(targets.get, targets):
             with _as_assertion(f"it cannot be copied to {name}"):
                 _check_copy(few if few.schema.fps else few.at_rate(10), name, f"{scratch}/{name}")
