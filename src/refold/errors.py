@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -133,6 +134,12 @@ def redirect_all_warnings(listener: Listener) -> Iterator[None]:
         warnings.simplefilter("always", RefoldWarning)
         warnings.showwarning = show
         yield
+
+
+def describe_exception(error: BaseException) -> str:
+    """For an error in a user's code, whose traceback the command does not show."""
+    line = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} (raised at {line.filename}:{line.lineno})"
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -170,7 +170,7 @@ def test_nothing_is_resumed_or_reused(tmp_path, to, is_merged):
 
     refold.rewrite(data(0), tmp_path / "stored", to="rlds")
     others = [refold.open(tmp_path / "stored", "val")] * is_merged
-    with pytest.raises(RuntimeError, match="interrupted"):
+    with pytest.raises(refold.DataError, match="interrupted"):
         refold.rewrite([data(1, stops=True), *others], tmp_path / "out", to=to, fps=5, workers=1)
     assert refold.rewrite([data(2), *others], tmp_path / "out", to=to, fps=5).reused == 0
     assert_same_episodes(list(refold.open(tmp_path / "out"))[:3], list(data(2)), ["action"])
@@ -195,3 +195,25 @@ def test_a_name_that_two_joined_arms_share_is_not_taken_silently():
     steps = [{"concat": {"keys": list(arms), "into": "action"}}, {"binarize": {"keys": "action", "dims": ["gripper"]}}]
     with pytest.warns(refold.RefoldWarning, match="2 dimensions called 'gripper'.*: 1, 3"):
         refold.Recipe.from_dict(steps).plan(dataset.schema)
+
+
+class Damaged:
+    dtype, shape = np.dtype("float32"), (2, 1)
+
+    def __getitem__(self, frames):
+        raise OSError("bad chunk")
+
+
+@pytest.mark.parametrize("damaged", [lambda: Damaged()[0], lambda: {"action": Damaged()}], ids=["opening", "reading"])
+def test_an_episode_that_cannot_be_read_is_named_and_can_be_skipped(tmp_path, damaged):
+    dataset = from_episodes(Lazy(3, lambda i: damaged() if i == 1 else {"action": np.full((2, 1), i, np.float32)}))
+    with pytest.raises(refold.DataError, match=r"episode 1.*OSError: bad chunk"):
+        dataset[1]["action"]
+    assert len(refold.rewrite(dataset, tmp_path / "out", to="rlds", skip_bad=True).skipped) == 1
+    assert [episode["action"][0, 0] for episode in refold.open(tmp_path / "out")] == [0, 2]
+
+
+def test_failing_storage_is_no_reason_to_skip(tmp_path):
+    dataset = from_episodes(Lazy(2, lambda i: (tmp_path / "gone").read_bytes() if i else take(0)))
+    with pytest.raises(FileNotFoundError):
+        refold.rewrite(dataset, tmp_path / "out", to="rlds", skip_bad=True)

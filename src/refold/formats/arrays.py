@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -15,13 +16,26 @@ from refold.data.field import EPISODE_PREFIX, Field, describe_shape, shape_fits
 from refold.data.kinds import attach_cameras, attach_rows, infer_kind
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box
-from refold.errors import DataError, UsageError, located
+from refold.errors import DataError, RefoldError, UsageError, describe_exception, located
 from refold.media.codecs import EncodedImage, image_size, sniff_format
 from refold.transforms.keys.declare import Declare, declare
 from refold.transforms.options import parse_options
 
 # What a cached column counts as at least, so that neither tiny episodes nor open files pile up.
 _COLUMN_BYTES, _OPEN_FILE_BYTES = 16 << 10, 512 << 10
+
+
+@contextmanager
+def as_data_error(**place: Any) -> Iterator[None]:
+    """Whatever a user's sequence or array raises is a fault of that episode, so it is named and can be skipped."""
+    with located(**place):
+        try:
+            yield
+        except Exception as error:
+            # An OSError with a number is failing storage. h5py raises one without for a damaged file.
+            if isinstance(error, RefoldError | MemoryError | Warning) or getattr(error, "errno", None):
+                raise
+            raise DataError(f"it cannot be read. {describe_exception(error)}", cause="undecodable") from error
 
 
 def flatten(episode: Any) -> dict[str, Any]:
@@ -189,8 +203,8 @@ class _Sliced(Column):
     def read(self, frames: Frames, reading: Reading) -> Array:
         run = as_slice(frames)
         runs = [slice(frame, frame + 1) for frame in frames.tolist()] if run is None else [run]
-        parts = [np.asarray(self._array[run]) for run in runs]
-        with located(field=self._field.key):
+        with as_data_error(field=self._field.key):
+            parts = [np.asarray(self._array[run]) for run in runs]
             values = _cast(parts[0] if len(parts) == 1 else np.concatenate(parts), self._field)
         return box(values) if _is_boxed(self._field) else values
 

@@ -47,8 +47,10 @@ def from_episodes(
     split = next((name for name, own in splits.items() if len(own)), None)
     if split is None:
         raise UsageError("there are no episodes. Give at least one.")
+    with arrays.as_data_error(split=split, episode=0):
+        first = arrays.flatten(splits[split][0])
     with located(split=split, episode=0):
-        schema = arrays.infer_schema(arrays.flatten(splits[split][0]), fields or {})
+        schema = arrays.infer_schema(first, fields or {})
     return Dataset(MemoryReader("episodes", Schema(schema.values(), fps and float(fps)), splits))
 
 
@@ -109,7 +111,7 @@ class MemoryReader(Reader):
 
     def episode(self, split: str, index: int) -> Episode:
         place = {**({"file": self.location} if self.reopen else {}), "split": split, "episode": index}
-        with located(**place):
+        with arrays.as_data_error(**place):
             with self._lock:
                 given = self._splits[split][index]
             values, length = self._values(given)

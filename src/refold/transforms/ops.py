@@ -7,7 +7,6 @@ episode's columns, so work is done for exactly the keys and frames that someone 
 from __future__ import annotations
 
 import math
-import traceback
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,7 +22,7 @@ from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX, Field, Shape, describe_shape, shape_fits
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve, unbox
-from refold.errors import Cause, DataError, RefoldError, UsageError, located
+from refold.errors import Cause, DataError, RefoldError, UsageError, describe_exception, located
 from refold.media.warp import resolve_together
 
 Scope = Literal["episode", "frame", "window", "batch"]
@@ -282,9 +281,7 @@ class blame(located):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: Any) -> None:
         if isinstance(error, Exception) and not isinstance(error, RefoldError | OSError | MemoryError | Warning):
-            line = traceback.extract_tb(trace)[-1]
-            message = f"{type(error).__name__}: {error} (raised at {line.filename}:{line.lineno})"
-            raise UsageError(message, **self.place) from error
+            raise UsageError(describe_exception(error), **self.place) from error
         super().__exit__(kind, error, trace)
 
 
