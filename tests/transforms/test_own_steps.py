@@ -132,3 +132,9 @@ def test_moving_keeping_a_value_and_warning():
         inputs, trace = steps.apply({"force": [3.0, 4.0]})
     np.testing.assert_equal(inputs, {"direction": [0.6, 0.8]})
     assert steps.invert({"direction": [1.0, 0.0]}, trace)["force"].tolist() == [5, 0]
+
+
+@pytest.mark.parametrize("given", [{"moves": {"action": "u"}}, {"moves": [("action", "u")]}, {"drop": "action"}])
+def test_a_move_that_is_written_wrongly_shows_how(given):
+    with pytest.raises(refold.UsageError, match="To rename"):
+        refold.Move(**given)

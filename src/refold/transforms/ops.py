@@ -213,6 +213,13 @@ class Move(Op):
     moves: Sequence[tuple[str, Field]] = ()
     drop: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        if not all(len(move) == 2 and isinstance(move[1], Field) for move in self.moves) or isinstance(self.drop, str):
+            raise UsageError(
+                "`Move` takes pairs of a key and a field, and a list of keys to drop. "
+                "To rename: Move([('a', schema['a'].replace(key='b'))], drop=['a'])."
+            )
+
     @property
     def flows(self) -> Mapping[str, Sequence[str]]:
         return {field.key: [key] for key, field in self.moves}
