@@ -216,3 +216,13 @@ def test_only_the_frames_that_are_asked_for_are_read(session, monkeypatch):
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda array, run: asked.append(run) or read(array, run))
     dataset[2].frame(1)
     assert asked == [slice(1, 2)] * 4
+
+
+@pytest.mark.parametrize("text", ["3,1", "[3, 1]"])
+def test_an_option_may_be_a_list(tmp_path, text):
+    class Chosen(Marked):
+        def episodes(self, location, lengths: list[int] | None = None):
+            return [{"action": np.zeros(length)} for length in lengths]
+
+    reader = Chosen().reader(refold.storage.as_location(tmp_path), lengths=text)
+    assert [len(episode) for episode in refold.Dataset(reader)] == [3, 1]

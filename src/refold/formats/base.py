@@ -227,7 +227,7 @@ class Format(ABC):
         return reader
 
     def _typed(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        from pydantic import TypeAdapter, ValidationError
+        from pydantic import ValidationError
 
         signature, typed = inspect.signature(self.episodes, eval_str=bool(options)), dict(options)
         try:
@@ -239,7 +239,7 @@ class Format(ABC):
             wanted = type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation
             if isinstance(options.get(name), str) and wanted not in (type, type(None)):
                 try:
-                    typed[name] = TypeAdapter(wanted).validate_python(options[name])
+                    typed[name] = _converted(options[name], wanted)
                 except ValidationError as error:
                     raise UsageError(f"the option {name} is {options[name]!r}. {error.errors()[0]['msg']}.") from None
         return typed
@@ -247,6 +247,20 @@ class Format(ABC):
     def writer(self) -> type[Writer]:
         """The subclass of `refold.Writer` that writes it, if it can be written."""
         raise UsageError(f"the format {self.name} can be read but not written. Choose another with --to.")
+
+
+def _converted(text: str, wanted: Any) -> Any:
+    """The text as a value of that type. A list has commas between its items."""
+    from pydantic import TypeAdapter, ValidationError
+
+    adapter = TypeAdapter(wanted)
+    try:
+        return adapter.validate_python(text)
+    except ValidationError as error:
+        if not any(each["type"] in ("list_type", "tuple_type", "set_type", "sequence_str") for each in error.errors()):
+            raise
+    items = text.removeprefix("[").removesuffix("]").split(",")
+    return adapter.validate_python([item.strip() for item in items if item.strip()])
 
 
 FORMATS: Registry[type[Format]] = Registry("format", ["refold.formats"])
