@@ -213,6 +213,10 @@ def test_an_episode_that_cannot_be_read_is_named_and_can_be_skipped(tmp_path, da
     assert [episode["action"][0, 0] for episode in refold.open(tmp_path / "out")] == [0, 2]
 
 
+def test_an_episode_has_items_as_a_dict_does():
+    np.testing.assert_equal(dict(from_episodes([{"a": [1, 2], "b": "x"}])[0].items()), {"a": [1, 2], "b": ["x", "x"]})
+
+
 def test_failing_storage_is_no_reason_to_skip(tmp_path):
     dataset = from_episodes(Lazy(2, lambda i: (tmp_path / "gone").read_bytes() if i else take(0)))
     with pytest.raises(FileNotFoundError):

@@ -60,6 +60,10 @@ class Episode:
     def keys(self) -> KeysView[str]:
         return self.schema.keys()
 
+    def items(self) -> Iterator[tuple[str, Any]]:
+        """Each key with its decoded column."""
+        return ((key, self[key]) for key in self)
+
     def __getitem__(self, key: str) -> Any:
         field = self.schema[key]
         with located(**self.place):
