@@ -221,3 +221,10 @@ def test_failing_storage_is_no_reason_to_skip(tmp_path):
     dataset = from_episodes(Lazy(2, lambda i: (tmp_path / "gone").read_bytes() if i else take(0)))
     with pytest.raises(FileNotFoundError):
         refold.rewrite(dataset, tmp_path / "out", to="rlds", skip_bad=True)
+
+
+def test_a_merge_with_another_format_says_to_convert_first(tmp_path):
+    dataset = from_episodes([{"qpos": np.zeros((2, 2))}])
+    refold.rewrite(dataset, tmp_path / "old", to="rlds")
+    with pytest.raises(refold.UsageError, match="convert the sources to one format first"):
+        refold.rewrite([tmp_path / "old", dataset], tmp_path / "merged")

@@ -190,7 +190,8 @@ def _cast(values: Array, field: Field) -> Array:
             return cast
     raise DataError(
         f"it holds {values.dtype.name} values that {field.dtype} cannot. Give it one dtype throughout, "
-        f"or state one that holds all: fields={{{field.key!r}: {{'dtype': {values.dtype.name!r}}}}}."
+        f"or state one that holds all: fields={{{field.key!r}: {{'dtype': {values.dtype.name!r}}}}}. "
+        "To round the values, use the step `cast`."
     )
 
 

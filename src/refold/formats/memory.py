@@ -63,7 +63,7 @@ def splits_of(episodes: Any) -> Mapping[str, Sequence[Any]]:
         if not hasattr(own, "__len__") or not hasattr(own, "__getitem__") or isinstance(own, str) or has_names(own):
             raise UsageError(
                 f"the episodes must have a length and an index, but are a {type(own).__name__}. Give a list of dicts, "
-                "an object with __len__ and __getitem__, or a dict of these by split."
+                "an object with __len__ and __getitem__, or a dict of these by split. Put a lone episode in a list."
             )
     return splits
 

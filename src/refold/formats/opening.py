@@ -71,6 +71,7 @@ def _not_a_dataset(location: Location, format: str | None) -> Exception:
     if WORK_FOLDER in inner or any((location / name / WORK_FOLDER).is_folder() for name in inner):
         return MetadataError("this is an unfinished rewrite. Run the same command again to finish it.", file=location)
     hint = f"It holds the folders {listing(inner)}: point to one dataset." if inner else "Point to a dataset's folder."
+    hint += " For a format of your own, add --plugin."
     if archive := re.search(r"\.(zip|tar)$", location.name.lower()):
         hint = f"Unpack it, or name a folder inside it: {archive[1]}://FOLDER::{location}"
     return UsageError(f"{location} is not a dataset in a known format ({format or listing(FORMATS)}). {hint}")

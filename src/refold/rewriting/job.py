@@ -124,7 +124,10 @@ class Job:
             else ()
         )
         differences = [text for key, text in self.conflicts.items() if key not in redone]
-        _refuse_or_warn("the sources differ in these fields", differences, allow_loss)
+        what = "the sources differ in these fields"
+        if len({source.format.partition("-")[0] for source in self.dataset.reader.sources}) > 1:
+            what = f"each format has its own keys, so convert the sources to one format first. As they are, {what}"
+        _refuse_or_warn(what, differences, allow_loss)
         self.admit_losses(self.writer.losses, allow_loss)
         self.plan.warn(about_storage=about_storage)
         for note in self.writer.notes:
