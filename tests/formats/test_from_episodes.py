@@ -228,3 +228,13 @@ def test_a_merge_with_another_format_says_to_convert_first(tmp_path):
     refold.rewrite(dataset, tmp_path / "old", to="rlds")
     with pytest.raises(refold.UsageError, match="convert the sources to one format first"):
         refold.rewrite([tmp_path / "old", dataset], tmp_path / "merged")
+
+
+@pytest.mark.parametrize("to", ["rlds", "lerobot"])
+def test_fields_that_the_format_adds_again_are_not_reported_as_removed(tmp_path, cli, to):
+    dataset = from_episodes([{"action": [[0.0], [2.0]], "task": "wave"}], fps=10)
+    refold.rewrite(dataset, tmp_path / "out", refold.Recipe.from_dict([{"normalize": ["action"]}]), to=to)
+    result = cli("invert", tmp_path / "out", tmp_path / "back")
+    assert result.status == 0
+    assert "removed" not in result.out
+    assert list(refold.open(tmp_path / "back").schema) == list(refold.open(tmp_path / "out").schema)

@@ -65,7 +65,7 @@ def _counts(summary: Summary) -> Iterator[tuple[str, str]]:
 def _report_steps(job: Job) -> None:
     from refold.rewriting.summary import describe_changes
 
-    changes = list(describe_changes(job.plan, job.writer.stored))
+    changes = list(describe_changes(job.plan, job.writer))
     say("Fields changed:" if changes else "Fields changed: none")
     say_table(changes)
     if job.left_for_loader:

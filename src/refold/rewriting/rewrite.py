@@ -185,5 +185,5 @@ def _gather(job: Job, written: Sequence[Written], worker: Worker) -> None:
 
 
 def _summary(job: Job, record: Provenance, reused: int) -> Summary:
-    changes = dict(describe_changes(job.plan, job.writer.stored))
+    changes = dict(describe_changes(job.plan, job.writer))
     return Summary(**record.summary, changes=changes, left_for_loader=job.left_for_loader, reused=reused)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from refold.data.field import Field
+from refold.formats.base import Writer
 from refold.media.video import is_video
 from refold.recipe.plan import Lineage, Plan
 
@@ -50,9 +51,8 @@ class Summary:
         return self.frames + self.frames_dropped + self.frames_skipped + self.frames_left_out
 
 
-def describe_changes(plan: Plan, stored: Mapping[str, Field]) -> Iterator[tuple[str, str]]:
-    """`stored` is the writer's."""
-    before, after = plan.input, plan.schema
+def describe_changes(plan: Plan, writer: Writer) -> Iterator[tuple[str, str]]:
+    before, after, stored = plan.input, plan.schema, writer.stored
     renamed = set()
     for key, planned in after.items():
         field = stored.get(key, planned)
@@ -73,7 +73,9 @@ def describe_changes(plan: Plan, stored: Mapping[str, Field]) -> Iterator[tuple[
         renamed.add(origin)
         if remarks:
             yield field.key, ", ".join(remarks)
-    yield from ((key, "removed") for key in before if key not in after and key not in renamed)
+    # A writer adds its format's own fields again, such as LeRobot's indices.
+    present = {*after, *renamed, *writer.RECOMPUTED_KEYS, *writer.recorded_schema()}
+    yield from ((key, "removed") for key in before if key not in present)
 
 
 def describe_stored(field: Field) -> str:
