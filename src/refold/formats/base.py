@@ -7,7 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
@@ -40,6 +40,10 @@ class Output:
     """The keys whose values some step has changed or made."""
     by_meaning: bool = False
     """The keys are not those of the source's format, so the fields are named by what they mean."""
+    inputs: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each key that some step has moved or made, the source's keys that it comes from."""
+    cuts_frames: bool = False
+    """Some step may leave out frames of an episode that it keeps."""
 
 
 class EpisodeSurvey(NamedTuple):
@@ -117,6 +121,10 @@ class Writer:
     """By their keys in the output's schema, any fields that it stores under another key or in another way."""
     remembered: Mapping[str, Any] = {}
     """What the source's format said about the dataset, for `refold.json` to keep until it is converted back."""
+    followed: Collection[str] = ()
+    """The keys whose references to frames and fields it keeps true by itself."""
+    needs_source_frames = False
+    """It asks of each episode which of the source's frames it holds."""
 
     def __init__(self, output: Output) -> None:
         self.output = output
@@ -243,6 +251,10 @@ class Format(ABC):
                 except ValidationError as error:
                     raise UsageError(f"the option {name} is {options[name]!r}. {error.errors()[0]['msg']}.") from None
         return typed
+
+    def side_files(self, reader: Reader) -> Sequence[str]:
+        """The dataset's files that no field holds. A conversion names them as left out."""
+        return ()
 
     def writer(self) -> type[Writer]:
         """The subclass of `refold.Writer` that writes it, if it can be written."""

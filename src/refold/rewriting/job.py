@@ -12,16 +12,19 @@ from typing import Any
 
 from refold._version import __version__
 from refold.data.dataset import Dataset
+from refold.data.episode import Episode
 from refold.data.history import Rewrite
 from refold.data.schema import Schema
 from refold.engines.tasks import Task, plan_tasks
 from refold.errors import UsageError, suggest, warn
 from refold.formats.base import FORMATS, Format, Output, Writer
+from refold.formats.following import run_with_source_frames, unfollowed
 from refold.formats.provenance import CLAIM_FILE, TRACE_FILE
+from refold.formats.subtask_ranges import SubtaskRanges
 from refold.recipe.history import AppliedStep, History
 from refold.recipe.plan import Plan
 from refold.storage import FileInfo, Location
-from refold.transforms.ops import Move
+from refold.transforms.ops import Keep, Move
 from refold.utils.fingerprint import fingerprint
 from refold.utils.limits import METADATA_BYTES
 
@@ -80,7 +83,29 @@ class Job:
         computed = {key for key, lineage in self.plan.lineage.items() if lineage.computed_by}
         folder = self.folder.guarded(self.check_claim) if self.run else self.folder
         output = Output(self.dataset, self.schema, folder, self.tasks, self.options, is_copy, computed, self.by_meaning)
-        return writer_class(output)
+        return writer_class(replace(output, inputs=self._inputs, cuts_frames=self._cuts_frames))
+
+    @cached_property
+    def _inputs(self) -> dict[str, frozenset[str]]:
+        return {key: lineage.inputs for key, lineage in self.plan.lineage.items()}
+
+    @property
+    def _cuts_frames(self) -> bool:
+        return any(isinstance(op, Keep) for step in self.plan.steps if step.name != "filter" for op in step.ops)
+
+    @cached_property
+    def _subtask_ranges(self) -> SubtaskRanges:
+        return SubtaskRanges(self.dataset.schema, self.plan.schema, self._inputs)
+
+    def output_of(self, source: Episode) -> Episode | None:
+        """The episode that the writer is given, unless a step drops it."""
+        ranges = self._subtask_ranges
+        is_followed = ranges.keys or self.writer.needs_source_frames
+        episode = run_with_source_frames(self.plan.run, source) if is_followed else self.plan.run(source)
+        if episode is None:
+            return None
+        episode = episode.with_columns(episode.columns, self.schema)
+        return ranges.follow(episode) if ranges.keys else episode
 
     def check_claim(self) -> None:
         """Keeps a process that was stalled or cut off from writing into the output of the run that took over."""
@@ -109,7 +134,8 @@ class Job:
     @cached_property
     def schema(self) -> Schema:
         """What the writer is given."""
-        return Move(drop=list(self.conflicts)).reshape(self.plan.schema) if self.conflicts else self.plan.schema
+        schema = Move(drop=list(self.conflicts)).reshape(self.plan.schema) if self.conflicts else self.plan.schema
+        return self._subtask_ranges.with_fractions(schema) if self._cuts_frames else schema
 
     @cached_property
     def takes_rows(self) -> bool:
@@ -130,7 +156,8 @@ class Job:
         _refuse_or_warn(what, differences, allow_loss)
         self.admit_losses(self.writer.losses, allow_loss)
         self.plan.warn(about_storage=about_storage)
-        for note in self.writer.notes:
+        followed = [*self.writer.followed, *self._subtask_ranges.keys]
+        for note in (*self.writer.notes, *unfollowed(self.writer.output, self.format, followed)):
             warn(note)
         if not self.skip_bad:
             self.dataset.check_files()

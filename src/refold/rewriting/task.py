@@ -116,8 +116,8 @@ def _visit(
 
     def run(block: Span, source: Episode) -> None:
         lengths[block] = len(source)
-        if (episode := job.plan.run(source)) is not None:
-            use(block, episode.with_columns(episode.columns, job.schema))
+        if (episode := job.output_of(source)) is not None:
+            use(block, episode)
 
     for block, fetched in job.dataset.fetch(blocks):
         for part, made in job.dataset.attempt(block, run, skip_bad, fetched):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -185,6 +185,21 @@ class Compute(Write):
         inputs = [regrouped(*each, _windows_as_elements) for each in zip(inputs, self.reads, reads, strict=True)]
         column = _Computed(replace(self, field=field, reads=reads), inputs, context)
         return regrouped(column, field, self.field, _elements_as_windows) if self.added_axes > 0 else column
+
+
+@dataclass(frozen=True, kw_only=True)
+class Warping(Compute):
+    """Sends the first field that it reads through the `Warp` that the second holds, or through its inverse."""
+
+    is_inverse: bool = False
+
+
+def computations(column: Column) -> Iterator[tuple[Compute, Sequence[Column]]]:
+    """The operations that made a column out of their first input, the last first, each with all its inputs."""
+    while column.inputs:
+        if isinstance(column, _Computed):
+            yield column.op, column.inputs
+        column = column.inputs[0]
 
 
 def _windows_as_elements(field: Field, whole: Field, values: Array) -> Array:

@@ -51,6 +51,11 @@ class LeRobot(Format):
 
         return LeRobotWriter
 
+    def side_files(self, reader: Reader) -> list[str]:
+        from refold.formats.lerobot.side_files import side_files
+
+        return side_files(reader)
+
 
 class LeRobotV21(LeRobot):
     """The layout that openpi and GR00T train from."""

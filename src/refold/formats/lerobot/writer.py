@@ -25,7 +25,8 @@ from refold.formats.lerobot.convert import is_only_copied, is_picture, to_lerobo
 from refold.formats.lerobot.declare import carry_modality, features_of, plain_rate
 from refold.formats.lerobot.features import notes_of
 from refold.formats.lerobot.layout import TASK
-from refold.formats.lerobot.side_files import choose_side_files, differences_of_sources
+from refold.formats.lerobot.references import References
+from refold.formats.lerobot.side_files import choose_side_files, differences_of_sources, further_info
 from refold.formats.lerobot.sink import Placement, Target, TaskSink
 from refold.formats.lerobot.table import column_fields, has_statistics
 from refold.formats.lerobot.versions import V3, V21, Version
@@ -47,6 +48,7 @@ class _Totals:
         """The numbers of those that keep any episode."""
         self.texts: dict[str, None] = {}
         self.copied_cameras: set[str] = set()
+        self.references: list[Any] = []
 
     def add(self, task: int, episodes: Sequence[KeptEpisode]) -> None:
         if episodes:
@@ -54,6 +56,7 @@ class _Totals:
         for episode in episodes:
             self.episodes, self.frames = self.episodes + 1, self.frames + episode.length
             self.texts.update(dict.fromkeys(episode.facts["tasks"]))
+            self.references += filter(None, [episode.facts["references"]])
             self.copied_cameras.update(key for key, signature in episode.facts["videos"].items() if signature)
 
 
@@ -84,11 +87,14 @@ class LeRobotWriter(Writer):
         }
         self._source: Mapping[str, Any] = output.source.native.get("lerobot", {})
         self._modality, gone = carry_modality(self._source.get("modality", {}), output.source.schema, schema)
-        self._side_files, stale = choose_side_files(output)
-        notes = [*conversion.notes, *(f"{name} is left out, since it describes the source." for name in stale)]
+        self._references = references = References(output, conversion.keys)
+        self.needs_source_frames, self.followed = references.is_needed, references.language
+        conversion.losses += references.losses
+        self._side_files, of_side_files = choose_side_files(output, references.files)
+        notes = [*conversion.notes, *references.notes, *of_side_files]
         if gone:
             notes.append(f"modality.json loses {listing(gone)}, whose fields are gone or changed.")
-        for difference, changes_meaning in differences_of_sources(output):
+        for difference, changes_meaning in differences_of_sources(output, references.files):
             (conversion.losses if changes_meaning else notes).append(difference)
         self.notes = notes
         splits = output.source.splits
@@ -96,6 +102,7 @@ class LeRobotWriter(Writer):
         self.manifest = layout.SPLITS_FILE if len(splits) > 1 else layout.INFO_FILE
         own = ["data/chunk-*.parquet", "videos/*.mp4", layout.INFO_FILE, layout.STATS_FILE, layout.MODALITY_FILE]
         own += [*self.VERSION.PATTERNS, *map(glob.escape, self._side_files), *[PROVENANCE_FILE] * (len(splits) > 1)]
+        own += map(glob.escape, references.files)
         self.patterns = [self.manifest, *(glob.escape(root) + name for root in self._roots.values() for name in own)]
         self._task_numbers: dict[str, dict[str, int]] = {}
         self._totals: dict[str, _Totals] = {}
@@ -126,7 +133,7 @@ class LeRobotWriter(Writer):
                 was = (listed.get(number) for number in source.read(["task_index"], frames)["task_index"].tolist())
                 pairs = zip(texts[field.key], was, tasks, strict=True)
                 texts[field.key] = [task if text == old else text for text, old, task in pairs]
-        return episode, texts
+        return episode.with_columns({**episode.columns, **self._references.follow(source, tasks)}), texts
 
     def survey(self, source: Episode, thorough: bool) -> EpisodeSurvey:
         if not len(source):
@@ -151,7 +158,9 @@ class LeRobotWriter(Writer):
         is_whole = stored.get("length") == len(source) and TASK in source and TASK not in self.output.computed
         listed = stored["listed"] if is_whole and isinstance(stored["listed"], list) else ()
         used = list({text: None for own in (*texts.values(), listed) for text in own if isinstance(text, str)})
-        return EpisodeSurvey({"tasks": used, "videos": videos}, notes, losses)
+        followed = self._references.survey(source, episode)
+        facts = {"tasks": used, "videos": videos, "references": followed.facts}
+        return EpisodeSurvey(facts, [*notes, *followed.notes], [*losses, *followed.losses])
 
     def _timestamp_notes(self, source: Episode) -> Iterator[str]:
         field = source.schema.get("timestamp")
@@ -235,6 +244,7 @@ class LeRobotWriter(Writer):
         for split, totals in self._filled_splits():
             root = self._roots[split]
             files += [root + name for name in self._finish_split(root, map(written.__getitem__, totals.tasks))]
+            files += [root + name for name in self._references.write(self.output.folder / root, totals.references)]
             infos[split] = json.dumps(self._info(split, totals), indent=4).encode() + b"\n"
         if self.manifest == layout.INFO_FILE:
             return Finished(next(iter(infos.values())), files)
@@ -271,7 +281,7 @@ class LeRobotWriter(Writer):
             "data_path": self.VERSION.DATA,
             "video_path": self.VERSION.VIDEO if self.cameras else None,
             "features": features_of(self.schema, copied),
-            **({"tools": about["tools"]} if "tools" in about else {}),
+            **further_info(self.output),
         }
 
 

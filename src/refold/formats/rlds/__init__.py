@@ -25,5 +25,10 @@ class Rlds(Format):
 
         return RldsWriter
 
+    def side_files(self, reader: Reader) -> list[str]:
+        from refold.formats.rlds.side_files import side_files
+
+        return side_files(reader)
+
 
 FORMATS.add("rlds", Rlds)

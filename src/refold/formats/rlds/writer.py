@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -18,7 +17,6 @@ from refold.data.values import Frames
 from refold.engines.tasks import Task
 from refold.errors import UsageError, listing, located
 from refold.formats.base import Finished, Output, ParallelMap, Sink, Writer, Written
-from refold.formats.provenance import PROVENANCE_FILE, TRACE_FILE
 from refold.formats.rlds.convert import to_rlds
 from refold.formats.rlds.declare import build_tree
 from refold.formats.rlds.decode import RecordColumn
@@ -27,10 +25,8 @@ from refold.formats.rlds.example import Feature, serialize_example
 from refold.formats.rlds.folders import FEATURES_FILE, INFO_FILE, VERSION
 from refold.formats.rlds.info import shard_names, split_entry
 from refold.formats.rlds.layout import Leaf, leaves_of
+from refold.formats.rlds.side_files import choose_side_files
 from refold.formats.rlds.tfrecord import write_record
-
-_STALE_STATISTICS = "dataset_statistics*.json"
-_DATA_FILES = ("*.tfrecord*", "*.array_record*", "*.riegeli*", "*.parquet*", "*.labels.txt")
 
 
 class RldsWriter(Writer):
@@ -57,7 +53,7 @@ class RldsWriter(Writer):
             for leaf in self.leaves
             if "classLabel" in leaf.node and (names := schema[leaf.key].names)
         }
-        self._side_files, notes = self._choose_side_files()
+        self._side_files, notes = choose_side_files(output)
         self.notes = [*conversion.notes, *notes]
         names = (INFO_FILE, FEATURES_FILE, *self._labels, *self._side_files)
         self.patterns = [f"{glob.escape(self._info['name'])}-*.tfrecord-*", *map(glob.escape, names)]
@@ -67,24 +63,6 @@ class RldsWriter(Writer):
 
     def converted(self, episode: Episode) -> Episode:
         return episode.with_columns(self._conversion.columns(episode), self._schema)
-
-    def _choose_side_files(self) -> tuple[list[str], list[str]]:
-        """Files such as a licence or `metadata.json` come along. Cached statistics do only if they stay true."""
-        reader = self.output.source.reader.sources[0]
-        if reader.format != "rlds":
-            return [], []
-        shards = {name for shards in reader.shards.values() for shard in shards for name in shard.files}
-        others = [
-            name
-            for name in reader.files
-            if name not in shards
-            and name not in (INFO_FILE, FEATURES_FILE, PROVENANCE_FILE, TRACE_FILE)
-            and not name.startswith(".")
-            and not any(fnmatchcase(name, pattern) for pattern in _DATA_FILES)
-        ]
-        stale = [name for name in others if fnmatchcase(name, _STALE_STATISTICS) and not self.output.is_copy]
-        notes = [f"{name} is left out, since its statistics describe the source." for name in stale]
-        return [name for name in others if name not in stale], notes
 
     @contextmanager
     def open(self, task: Task, parallel_map: ParallelMap, arrangement: Any) -> Iterator[Sink]:

@@ -23,7 +23,7 @@ from refold.media.warp import Fill, Warp, warp_picture
 from refold.transforms.base import Transform, pick, require_unused
 from refold.transforms.image.cameras import Camera, cameras_of, check_followers, looks_attached
 from refold.transforms.image.clipping import clip_boxes
-from refold.transforms.ops import Compute, Move, Note, Part, Undo, scratch
+from refold.transforms.ops import Compute, Move, Note, Part, Undo, Warping, scratch
 from refold.transforms.options import Keys, option
 
 NEAREST = Filter("nearest")
@@ -157,8 +157,10 @@ class Geometric(Transform):
                 bound = 0 if self.keeps_every_pixel() else math.inf
             changed[field.key] = new
             bound = math.inf if self.clip_boxes and (field.rows or field.kind == "boxes") else bound
-            yield Compute(new, [field, chosen], partial(_forwards, forward), takes="lazy")
-            yield Undo(Compute(field, [new, chosen], partial(_backwards, backward), takes="lazy"), bound)
+            yield Warping(new, [field, chosen], partial(_forwards, forward), takes="lazy")
+            yield Undo(
+                Warping(field, [new, chosen], partial(_backwards, backward), takes="lazy", is_inverse=True), bound
+            )
         if self.clip_boxes:
             yield from clip_boxes(schema.with_fields(changed.values()), list(changed), chosen)
         yield from self._emitted(schema, changed[picture.key], chosen)
