@@ -105,6 +105,8 @@ class Writer:
     """Its sink writes the same for a block of a table's rows as for each of them in turn."""
     RECOMPUTED_KEYS: ClassVar[Collection[str]] = ()
     """The keys that it works out anew, so that nothing is lost if merged sources differ in them."""
+    OPTIONAL_KEYS: ClassVar[Collection[str]] = ()
+    """The keys that only some of the merged sources need have. The others' episodes come without those columns."""
     NEEDS_SURVEY: ClassVar[bool] = False
     """It must know all episodes before it writes any: `survey` sees each, and then `arrange` is called."""
 

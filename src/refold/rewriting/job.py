@@ -122,10 +122,10 @@ class Job:
     @cached_property
     def conflicts(self) -> dict[str, str]:
         """The output fields that merged sources cannot share, each with the reason."""
-        found = {}
+        found, optional = {}, FORMATS[self.format]().writer().OPTIONAL_KEYS
         for key, output in self.plan.schema.items():
             for source in sorted(self.plan.lineage[key].inputs) if key in self.plan.lineage else [key]:
-                conflict = self.dataset.reader.conflicts.get(source)
+                conflict = None if source in optional else self.dataset.reader.conflicts.get(source)
                 if conflict and (not conflict.is_of_size or (output.is_picture and output.is_ragged)):
                     name = key if key == source else f"{key}, from {source}"
                     found[key] = f"{name}: {conflict.reason}"

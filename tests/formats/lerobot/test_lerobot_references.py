@@ -286,7 +286,20 @@ def test_a_merge_unites_scores_subtasks_and_tools(source, run, tmp_path):
 def test_a_merge_takes_annotations_whose_types_were_inferred_differently(source, run, tmp_path):
     other = add_ranges(write_annotated(tmp_path / "other", first=100))
     set_columns(source / ROWS, language_events=[[]] * len(FRAME_OF))
-    assert answers(run([source, other], "trim: {start: 1}")[0]) == [DETECTION] * 6
+    merged, _ = run([source, other], "trim: {start: 1}")
+    assert answers(merged) == answers(run(merged, "trim: {start: 1}", name="again")[0]) == [DETECTION] * 6
+
+
+@pytest.mark.parametrize("steps", [[], ["trim: {start: 1}"]])
+def test_a_source_without_annotations_merges_with_one_that_has_them(tmp_path, run, steps):
+    bare = write_numbered(tmp_path / "bare", LENGTHS, first=100)
+    output, _ = run([bare, write_annotated(tmp_path / "annotated", cameras=[FRONT])], *steps)
+    for frame in pq.read_table(output / "data").to_pylist():
+        if frame["number"] < 100:
+            assert active(frame) == stage_of(FRAME_OF[frame["number"]])
+        else:
+            assert frame["language_persistent"] == frame["language_events"] == []
+    assert answers(output) == [DETECTION] * 6
 
 
 def test_boxes_follow_the_map_of_their_own_source_in_a_merge(original, run):

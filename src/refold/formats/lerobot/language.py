@@ -58,31 +58,38 @@ class Changes(NamedTuple):
         return self.keeps_frames and keeps_times and not self.cameras and not self.has_new_task
 
 
-class LanguageColumn(RowColumn):
+class Cells(RowColumn):
+    """Rows that are in memory, to be written as if they had been stored so."""
+
+    def __init__(self, field: Field, cells: Any) -> None:
+        self.field, self.rows, self._cells = field, np.arange(len(cells)), cells
+
+    def arrow(self, frames: Frames) -> list[Any]:
+        return [self._cells.take(self.rows[frames])]
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        return from_arrow(self._cells.take(self.rows[frames]), self.field)
+
+
+class LanguageColumn(Cells):
     """The annotations of an output episode, with what the user should hear about them."""
 
     def __init__(self, field: Field, stored: RowColumn, changes: Changes) -> None:
-        self.field, self.frame_bytes, self._changes = field, stored.frame_bytes, changes
+        self.field, self._changes = field, changes
         self.notes: dict[str, None] = {}
         self.losses: dict[str, None] = {}
-        cells = pa.concat_arrays(stored.arrow(np.arange(len(changes.old_times))))
-        kind = getattr(cells.type, "value_type", pa.null())
+        super().__init__(field, self._followed(pa.concat_arrays(stored.arrow(np.arange(len(changes.old_times))))))
+
+    def _followed(self, cells: Any) -> Any:
+        kept, kind = self._changes.kept, getattr(cells.type, "value_type", pa.null())
         if not pa.types.is_struct(kind):  # No frame has any.
-            self._cells = cells.take(changes.kept)
-        elif kind.get_field_index("timestamp") < 0:
-            self._cells = _with_rows(cells, self._events(_rows_of(cells)))
-        elif cells[1:].equals(cells[:-1]):  # As lerobot writes them.
-            first = _with_rows(cells[:1], [self._persistent(_rows_of(cells[:1])[0])])
-            self._cells = first.take(np.zeros(len(changes.kept), np.int64))
-        else:
-            cells = cells.take(changes.kept)
-            self._cells = _with_rows(cells, [self._persistent(rows) for rows in _rows_of(cells)])
-
-    def arrow(self, frames: Frames) -> list[Any]:
-        return [self._cells.take(frames)]
-
-    def read(self, frames: Frames, reading: Reading) -> Array:
-        return from_arrow(self._cells.take(frames), self.field)
+            return cells.take(kept)
+        if kind.get_field_index("timestamp") < 0:
+            return _with_rows(cells, self._events(_rows_of(cells)))
+        if cells[1:].equals(cells[:-1]):  # As lerobot writes them.
+            return _with_rows(cells[:1], [self._persistent(_rows_of(cells[:1])[0])]).take(np.zeros_like(kept))
+        cells = cells.take(kept)
+        return _with_rows(cells, [self._persistent(rows) for rows in _rows_of(cells)])
 
     def _note(self, text: str) -> None:
         self.notes[f"{self.field.key!r}: {text}"] = None
@@ -190,6 +197,14 @@ def _shows_the_same(warp: Warp) -> bool:
 def _kinds(rows: Sequence[Row]) -> set[tuple[Any, ...]]:
     """lerobot takes one event of a kind from a frame."""
     return {(row.get("style"), row.get("role"), row.get("camera")) for row in rows}
+
+
+def no_rows(length: int, kind: Any) -> Any:
+    """An empty list for each frame."""
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
+        return pa.nulls(length, kind)
+    lists = pa.LargeListArray if pa.types.is_large_list(kind) else pa.ListArray
+    return lists.from_arrays([0] * (length + 1), pa.nulls(0, kind.value_type), type=kind)
 
 
 def _rows_of(cells: Any) -> list[list[Row]]:

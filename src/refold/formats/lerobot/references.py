@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,17 @@ from refold.errors import listing
 from refold.formats.base import EpisodeSurvey, Output
 from refold.formats.following import SourceFrames, pixel_map, source_frames, successor
 from refold.formats.lerobot import side_tables
+from refold.formats.lerobot.arrow import parquet
 from refold.formats.lerobot.columns import RowColumn
 from refold.formats.lerobot.features import notes_of
-from refold.formats.lerobot.language import CameraChange, Changes, LanguageColumn
+from refold.formats.lerobot.language import CameraChange, Cells, Changes, LanguageColumn, no_rows
 from refold.formats.lerobot.layout import INFO_FILE, TASK
 from refold.formats.lerobot.side_files import side_files
 from refold.formats.lerobot.side_tables import PROPORTIONS_FILE, SUBTASK_INDEX, SUBTASKS_FILE, Placed, Subtasks
 from refold.formats.subtask_ranges import numbers_of, value_of
 from refold.storage import Location
 
-_LANGUAGE_KEYS = ("language_persistent", "language_events")
+LANGUAGE_KEYS = ("language_persistent", "language_events")
 
 
 class References:
@@ -39,7 +41,7 @@ class References:
             new: key
             for key, field in output.source.schema.items()
             if field.dtype == "opaque"
-            if key in _LANGUAGE_KEYS or notes_of(field).get("feature", {}).get("dtype") == "language"
+            if key in LANGUAGE_KEYS or notes_of(field).get("feature", {}).get("dtype") == "language"
             if (new := self._successor(key))
         }
         """The source's key for each of the output's."""
@@ -90,12 +92,34 @@ class References:
         holders = [n for n, reader in enumerate(self._sources) if file is not None and reader.folder.contains(file)]
         return max(holders, key=lambda n: len(str(self._sources[n].folder)), default=-1)
 
+    def completed(self, episode: Episode) -> Episode:
+        """An episode of a source that was never annotated has no annotations."""
+        absent = [key for key in self.language if not isinstance(episode.columns.get(key), RowColumn)]
+        if not absent:
+            return episode
+        empty = {key: Cells(episode.schema[key], no_rows(len(episode), self._types[key])) for key in absent}
+        return episode.with_columns({**episode.columns, **empty})
+
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        """Of the language columns, in the first data file that has each."""
+        types: dict[str, Any] = {}
+        for reader in (reader for reader in self._sources if reader.format == "lerobot"):
+            wanted = {new: key for new, key in self.language.items() if key in reader.schema}
+            for name in (name for name in reader.files if fnmatchcase(name, "data/*.parquet")):
+                if wanted.keys() <= types.keys():
+                    break
+                with parquet(reader.locate(name)) as file:
+                    stored = {field.name: field.type for field in file.schema_arrow}
+                types = {new: stored[key] for new, key in wanted.items() if key in stored} | types
+        return types
+
     def follow(self, episode: Episode, tasks: Sequence[str]) -> dict[str, Column]:
         """The columns that differ from what the steps made, under LeRobot's keys."""
         followed: dict[str, Column] = {}
         if self.language and not (changes := self._changes(episode, tasks)).is_none:
             for new, key in self.language.items():
-                if isinstance(stored := source_frames(episode).episode.columns[key], RowColumn):
+                if isinstance(stored := source_frames(episode).episode.columns.get(key), RowColumn):
                     followed[new] = LanguageColumn(episode.schema[new], stored, changes)
         if self._subtasks and (numbered := self._successor(SUBTASK_INDEX)):
             renumber = partial(self._subtasks.renumbered, self._source_of(episode))

@@ -25,7 +25,7 @@ from refold.formats.lerobot.convert import is_only_copied, is_picture, to_lerobo
 from refold.formats.lerobot.declare import carry_modality, features_of, plain_rate
 from refold.formats.lerobot.features import notes_of
 from refold.formats.lerobot.layout import TASK
-from refold.formats.lerobot.references import References
+from refold.formats.lerobot.references import LANGUAGE_KEYS, References
 from refold.formats.lerobot.side_files import choose_side_files, differences_of_sources, further_info
 from refold.formats.lerobot.sink import Placement, Target, TaskSink
 from refold.formats.lerobot.table import column_fields, has_statistics
@@ -63,6 +63,7 @@ class _Totals:
 class LeRobotWriter(Writer):
     OPTIONS = ("images",)
     RECOMPUTED_KEYS = tuple(layout.BOOKKEEPING)
+    OPTIONAL_KEYS = LANGUAGE_KEYS
     NEEDS_SURVEY = True
     VERSION: ClassVar[type[Version]] = V3
 
@@ -119,6 +120,7 @@ class LeRobotWriter(Writer):
 
     def converted(self, source: Episode) -> tuple[Episode, dict[str, list[str]]]:
         """The episode under LeRobot's keys, and for the task and each annotation, the text of every frame."""
+        source = self._references.completed(source)
         episode = source.with_columns(self._conversion.columns(source), self.schema)
         frames = np.arange(len(episode))
         values = episode.read([TASK, *(field.key for field in self._annotations)], frames)
