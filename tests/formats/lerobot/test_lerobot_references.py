@@ -283,11 +283,13 @@ def test_a_merge_unites_scores_subtasks_and_tools(source, run, tmp_path):
     assert "scores/value.parquet of other" in run([source, other], status=2, name="refused")[1]
 
 
-def test_a_merge_takes_annotations_whose_types_were_inferred_differently(source, run, tmp_path):
+@pytest.mark.parametrize("rows", [[], [row("user", "stop", "interjection")]], ids=["none", "no camera or tool"])
+def test_a_merge_takes_annotations_whose_types_were_inferred_differently(source, run, tmp_path, rows):
     other = add_ranges(write_annotated(tmp_path / "other", first=100))
-    set_columns(source / ROWS, language_events=[[]] * len(FRAME_OF))
+    set_columns(source / ROWS, language_events=[rows] * len(FRAME_OF))
     merged, _ = run([source, other], "trim: {start: 1}")
     assert answers(merged) == answers(run(merged, "trim: {start: 1}", name="again")[0]) == [DETECTION] * 6
+    assert pq.read_table(merged / "data")["language_events"][0].as_py() == rows
 
 
 @pytest.mark.parametrize("steps", [[], ["trim: {start: 1}"]])

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from refold.data.column import Reading
 from refold.data.field import Field
 from refold.data.values import Array, Frames
-from refold.formats.lerobot.arrow import from_arrow
 from refold.formats.lerobot.columns import RowColumn
 from refold.formats.lerobot.grounding import OutOfView, UnknownCoordinates, has_coordinates, moved_text
+from refold.formats.lerobot.language_types import Cells
 from refold.media.warp import Warp
 
 Row = dict[str, Any]
@@ -56,19 +55,6 @@ class Changes(NamedTuple):
     def is_none(self) -> bool:
         keeps_times = np.array_equal(self.old_times, self.new_times)
         return self.keeps_frames and keeps_times and not self.cameras and not self.has_new_task
-
-
-class Cells(RowColumn):
-    """Rows that are in memory, to be written as if they had been stored so."""
-
-    def __init__(self, field: Field, cells: Any) -> None:
-        self.field, self.rows, self._cells = field, np.arange(len(cells)), cells
-
-    def arrow(self, frames: Frames) -> list[Any]:
-        return [self._cells.take(self.rows[frames])]
-
-    def read(self, frames: Frames, reading: Reading) -> Array:
-        return from_arrow(self._cells.take(self.rows[frames]), self.field)
 
 
 class LanguageColumn(Cells):
@@ -197,14 +183,6 @@ def _shows_the_same(warp: Warp) -> bool:
 def _kinds(rows: Sequence[Row]) -> set[tuple[Any, ...]]:
     """lerobot takes one event of a kind from a frame."""
     return {(row.get("style"), row.get("role"), row.get("camera")) for row in rows}
-
-
-def no_rows(length: int, kind: Any) -> Any:
-    """An empty list for each frame."""
-    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
-        return pa.nulls(length, kind)
-    lists = pa.LargeListArray if pa.types.is_large_list(kind) else pa.ListArray
-    return lists.from_arrays([0] * (length + 1), pa.nulls(0, kind.value_type), type=kind)
 
 
 def _rows_of(cells: Any) -> list[list[Row]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,10 +15,10 @@ from refold.errors import listing
 from refold.formats.base import EpisodeSurvey, Output
 from refold.formats.following import SourceFrames, pixel_map, source_frames, successor
 from refold.formats.lerobot import side_tables
-from refold.formats.lerobot.arrow import parquet
 from refold.formats.lerobot.columns import RowColumn
 from refold.formats.lerobot.features import notes_of
-from refold.formats.lerobot.language import CameraChange, Cells, Changes, LanguageColumn, no_rows
+from refold.formats.lerobot.language import CameraChange, Changes, LanguageColumn
+from refold.formats.lerobot.language_types import as_type, common_type, data_schemas
 from refold.formats.lerobot.layout import INFO_FILE, TASK
 from refold.formats.lerobot.side_files import side_files
 from refold.formats.lerobot.side_tables import PROPORTIONS_FILE, SUBTASK_INDEX, SUBTASKS_FILE, Placed, Subtasks
@@ -93,26 +92,21 @@ class References:
         return max(holders, key=lambda n: len(str(self._sources[n].folder)), default=-1)
 
     def completed(self, episode: Episode) -> Episode:
-        """An episode of a source that was never annotated has no annotations."""
-        absent = [key for key in self.language if not isinstance(episode.columns.get(key), RowColumn)]
-        if not absent:
+        """With language columns of one type for the whole output, which are empty if its source has none."""
+        if not self.language:
             return episode
-        empty = {key: Cells(episode.schema[key], no_rows(len(episode), self._types[key])) for key in absent}
-        return episode.with_columns({**episode.columns, **empty})
+        columns = dict(episode.columns)
+        for key, kind in self._types.items():
+            columns[key] = as_type(columns.get(key), episode.schema[key], len(episode), kind)
+        return episode.with_columns(columns)
 
     @cached_property
     def _types(self) -> dict[str, Any]:
-        """Of the language columns, in the first data file that has each."""
-        types: dict[str, Any] = {}
-        for reader in (reader for reader in self._sources if reader.format == "lerobot"):
-            wanted = {new: key for new, key in self.language.items() if key in reader.schema}
-            for name in (name for name in reader.files if fnmatchcase(name, "data/*.parquet")):
-                if wanted.keys() <= types.keys():
-                    break
-                with parquet(reader.locate(name)) as file:
-                    stored = {field.name: field.type for field in file.schema_arrow}
-                types = {new: stored[key] for new, key in wanted.items() if key in stored} | types
-        return types
+        schemas = [schema for reader in self._sources if reader.format == "lerobot" for schema in data_schemas(reader)]
+        return {
+            new: common_type([schema.field(key).type for schema in schemas if key in schema.names])
+            for new, key in self.language.items()
+        }
 
     def follow(self, episode: Episode, tasks: Sequence[str]) -> dict[str, Column]:
         """The columns that differ from what the steps made, under LeRobot's keys."""
@@ -120,7 +114,8 @@ class References:
         if self.language and not (changes := self._changes(episode, tasks)).is_none:
             for new, key in self.language.items():
                 if isinstance(stored := source_frames(episode).episode.columns.get(key), RowColumn):
-                    followed[new] = LanguageColumn(episode.schema[new], stored, changes)
+                    typed = as_type(stored, episode.schema[new], len(changes.old_times), self._types[new])
+                    followed[new] = LanguageColumn(episode.schema[new], typed, changes)
         if self._subtasks and (numbered := self._successor(SUBTASK_INDEX)):
             renumber = partial(self._subtasks.renumbered, self._source_of(episode))
             followed[numbered] = each_array(episode.columns[numbered], renumber)
