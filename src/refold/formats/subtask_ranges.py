@@ -34,10 +34,11 @@ class SubtaskRanges:
             for name in (key, *sorted(inputs.get(key, ())))
             if (match := _KEY.fullmatch(name)) and (match[2] == "frames" or all(self._rates))
         }
+        self.times = [key for key, (_, unit) in self.keys.items() if unit == "times"]
 
     def with_fractions(self, schema: Schema) -> Schema:
         """SARM's times are whole seconds, which they no longer are after a cut."""
-        times = (schema[key] for key, (_, unit) in self.keys.items() if unit == "times" and key in schema)
+        times = (schema[key] for key in self.times if key in schema)
         return schema.with_fields(field.replace(dtype="float64") for field in times if "int" in field.dtype)
 
     def follow(self, episode: Episode) -> Episode:

@@ -81,6 +81,7 @@ class Job:
         whole = Dataset(reader).spans == self.dataset.spans and len(reader.sources) == 1
         is_copy = whole and all(step.section == "fields" for step in self.plan.steps)
         computed = {key for key, lineage in self.plan.lineage.items() if lineage.computed_by}
+        computed.update(self._subtask_ranges.times if self._cuts_frames else ())
         folder = self.folder.guarded(self.check_claim) if self.run else self.folder
         output = Output(self.dataset, self.schema, folder, self.tasks, self.options, is_copy, computed, self.by_meaning)
         return writer_class(replace(output, inputs=self._inputs, cuts_frames=self._cuts_frames))

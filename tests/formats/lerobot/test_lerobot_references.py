@@ -226,13 +226,15 @@ def test_invert_brings_boxes_and_cameras_back(original, run, cli, tmp_path):
 
 def test_times_and_proportions_of_subtasks(source, run):
     set_columns(source / EPISODES, dense_subtask_start_times=[[0, 1]] * 3, subtask_end_frames=[[3], None, [3, 9]])
+    set_columns(source / EPISODES, subtask_start_times=[[0], [0, 1], [1]])
     output, _ = run(source, "trim: {start: 2, stop: 10}")
     episodes = read_rows(output, "meta/episodes/*/*.parquet")
     assert episodes[0]["sparse_subtask_start_times"] == [0, 0.2, 0.6]
     assert episodes[0]["sparse_subtask_end_times"] == [0.2, 0.6, 0.8]
     assert episodes[0]["dense_subtask_start_times"] == [0, 0.8]
-    uneven = [episode["subtask_end_frames"] for episode in episodes]
-    assert [json.loads(own) if isinstance(own, str) else own for own in uneven] == [[1], None, [1, 7]]
+    for name, expected in (("end_frames", [[1], None, [1, 7]]), ("start_times", [[0], [0, 0.8], [0.8]])):
+        uneven = [episode[f"subtask_{name}"] for episode in episodes]
+        assert [json.loads(own) if isinstance(own, str) else own for own in uneven] == expected
     proportions = read_json(output / "meta/temporal_proportions_sparse.json")
     assert list(proportions) == STAGES[:3] and list(proportions.values()) == pytest.approx([0.25, 0.5, 0.25])
 
