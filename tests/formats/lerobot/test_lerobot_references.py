@@ -27,7 +27,7 @@ from tests.annotated import (
     stage_of,
     write_annotated,
 )
-from tests.numbered import FRONT, WRIST, edit_info, read_json, write_numbered
+from tests.numbered import FRONT, WRIST, edit_info, read_json, write_numbered, write_video
 from tests.support import contents, recipe, write_rlds
 
 FRAME_OF = [t for length in LENGTHS for t in range(length)]
@@ -349,3 +349,15 @@ def test_side_files_of_rlds_are_named(tmp_path, run):
     assert "keyframes.json: copied unchanged" in said and "norm_stats.json is left out" in said
     assert not (output / "norm_stats.json").exists()
     assert "keyframes" not in run(source, name="copy")[1]
+
+
+def test_annotations_follow_when_the_reader_drops_rows_that_have_no_frame(source, run):
+    times = [t for t in range(sum(LENGTHS)) if t not in (1, 2, 3)]
+    write_video(source / f"videos/{FRONT}/chunk-000/file-000.mp4", times, times=times)
+    output, _ = run(source, more=["--read", "missing_frames=drop"])
+    frames = read_rows(output)
+    assert len(frames) < sum(LENGTHS)
+    assert [active(frame) for frame in frames] == [stage_of(FRAME_OF[frame["number"]]) for frame in frames]
+    starts = read_rows(output, "meta/episodes/*/*.parquet")[0]["sparse_subtask_start_frames"]
+    assert [frames[start]["number"] for start in starts] == [0, 4, 8]
+    assert_scores_hold(output)
