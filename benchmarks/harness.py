@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -66,10 +67,15 @@ def warm(folder):
                     pass
 
 
+def interleaved(contenders, rounds=3):
+    """Run each in turn, `rounds` times over, and give each one's results."""
+    runs = [[contender() for contender in contenders] for _ in range(rounds)]
+    return [list(own) for own in zip(*runs, strict=True)]
+
+
 def median_runs(contenders, rounds):
     """Run each in turn, `rounds` times over, and give each one's middle run."""
-    runs = [[contender() for contender in contenders] for _ in range(rounds)]
-    return [sorted(own)[rounds // 2] for own in zip(*runs, strict=True)]
+    return [sorted(own)[rounds // 2] for own in interleaved(contenders, rounds)]
 
 
 def best_seconds(functions, rounds=7, calls=1):
@@ -92,3 +98,9 @@ def report(what, value, unit, detail="", at_least=None, at_most=None):
         target = f"  [{bar}: {'met' if met else 'MISSED'}]"
         misses.extend([] if met else [what])
     print(f"{what}: {value:,.2f} {unit}{f' ({detail})' if detail else ''}{target}", flush=True)
+
+
+def report_ratio(what, ratios, unit, detail="", at_least=None, at_most=None):
+    """The median of the rounds' ratios, with their range."""
+    spread = f"{min(ratios):,.2f} to {max(ratios):,.2f}"
+    report(what, statistics.median(ratios), unit, f"{spread}; {detail}" if detail else spread, at_least, at_most)

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from refold._version import __version__
-from refold.cli import check, demo, fit, inspect, invert, mod, presets, run, transforms
+from refold.cli import cache, check, demo, fit, inspect, invert, mod, presets, run, transforms
 from refold.cli.printing import complain
 from refold.errors import DataError, RefoldError, redirect_all_warnings
 
@@ -32,6 +32,7 @@ for command in (
     mod.mod,
     fit.fit,
     invert.invert,
+    cache.cache,
     transforms.transforms,
     presets.presets,
 ):

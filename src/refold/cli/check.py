@@ -9,8 +9,8 @@ import typer
 
 from refold.cli import shared
 from refold.cli.printing import say
-from refold.cli.progress import show_progress
 from refold.errors import counted, printable
+from refold.utils.progress import show_progress
 
 if TYPE_CHECKING:
     from refold.check.findings import Finding

@@ -7,8 +7,8 @@ import typer
 
 from refold.cli import shared
 from refold.cli.printing import say, say_table
-from refold.cli.progress import show_progress
 from refold.errors import UsageError, counted, listing, warn
+from refold.utils.progress import show_progress
 
 if TYPE_CHECKING:
     from refold.recipe.recipe import Recipe

@@ -4,9 +4,10 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from refold.cli import shared
-from refold.cli.printing import say, say_schema, say_table, size_text
+from refold.cli.printing import say, say_schema, say_table
 from refold.data.history import Rewrite
 from refold.errors import counted, listing
+from refold.utils.progress import size_text
 
 if TYPE_CHECKING:
     from refold.check.contents import Contents

@@ -39,14 +39,3 @@ def say_schema(schema: Schema) -> None:
         rows.append((key, field.kind, field.dtype, shape, field.role or "", field.encoding or "", field.camera or ""))
     used = [column for column in zip(*rows, strict=True) if any(column[1:])]
     say_table(zip(*used, strict=True))
-
-
-def size_text(count: float) -> str:
-    unit = min(4, (len(str(int(count))) - 1) // 3)
-    return f"{count / 1000**unit:.{min(unit, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[unit]}"
-
-
-def duration_text(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

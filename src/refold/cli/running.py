@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from refold.cli.printing import duration_text, say, say_schema, say_table, size_text
-from refold.cli.progress import show_progress
+from refold.cli.printing import, say, say_schema, say_table
+from refold.utils.progress import duration_text, show_progress, size_text
 from refold.errors import counted
 
 if TYPE_CHECKING:

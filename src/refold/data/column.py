@@ -37,6 +37,8 @@ class Column(ABC):
     """About how much memory producing one frame takes."""
     inputs: Sequence[Column] = ()
     """The columns that it is computed from."""
+    is_random = False
+    """It draws random numbers itself."""
     is_constant = False
     """Every frame gives the same value, and frame 0 can be read even from an empty episode."""
 

@@ -34,6 +34,8 @@ class Episode:
     """Where it came from: `file`, `split`, and `episode`, its position in that split."""
     native: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What its storage format holds beyond the schema, under the format's name."""
+    starts: Frames | None = None
+    """If it is many episodes end to end, as in the loader: the first frame of each, and then the length."""
 
     def __len__(self) -> int:
         return self.length
@@ -118,4 +120,6 @@ class Episode:
         return Episode(self.schema, columns, len(frames), self.place, self.native)
 
     def with_columns(self, columns: Mapping[str, Column], schema: Schema | None = None) -> Episode:
-        return Episode(self.schema if schema is None else schema, columns, self.length, self.place, self.native)
+        return Episode(
+            self.schema if schema is None else schema, columns, self.length, self.place, self.native, self.starts
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,17 +29,17 @@ SOURCE_KEY = "source"
 class Feed:
     """Reads any samples into batches. What it gives depends on their indices alone."""
 
-    def __init__(self, data: Dataset | Mixture, recipe: Recipe, seed: int, training: bool) -> None:
+    def __init__(self, data: Dataset | Mixture, recipe: Recipe, seed: int, training: bool, cache: Path | None) -> None:
         self.recipe, plans = recipe.for_training(data)
         self.names = list(plans)
         self._data = data
         self._is_mixture = isinstance(data, Mixture)
-        self._seed, self._training = seed, training
+        self._seed, self._training, self._cache = seed, training, cache
         self.sources = []
         for name, (dataset, plan) in plans.items():
             with located(source=name if self._is_mixture else None):
                 plan.warn(about_storage=False)
-                self.sources.append(SourceFrames(dataset, plan))
+                self.sources.append(SourceFrames(dataset, plan, cache))
                 if not len(self.sources[-1]):
                     raise UsageError("no frame is left to load. Loosen the recipe's filters, or choose another split.")
         self._on_batches = self.sources[0].on_batches
@@ -51,9 +51,12 @@ class Feed:
                 f"a mixture can have no field called {SOURCE_KEY!r}, and no step that needs a whole batch, such as "
                 "`pad` without a `size`. Rename the field, or give the size."
             )
+        for name, source in zip(plans, self.sources, strict=True):
+            with located(source=name if self._is_mixture else None):
+                source.wire(list(self.schema))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, (self._data, self.recipe, self._seed, self._training)
+        return Feed, (self._data, self.recipe, self._seed, self._training, self._cache)
 
     def close(self) -> None:
         for source in self.sources:
@@ -61,16 +64,11 @@ class Feed:
 
     def pieces(self, indices: SampleIndices) -> list[Array]:
         """Positions among `indices`, in units of work that keep neighbouring frames together."""
-        order = np.lexsort((indices.frame, indices.source))
-        index, source = indices.frame[order], indices.source[order]
-        new_source = np.flatnonzero(np.diff(source)) + 1
-        gaps = {*(np.flatnonzero(np.diff(index) > 1) + 1).tolist()}
-        cuts = [0]
-        for position in range(1, len(order)):
-            size = position - cuts[-1]
-            if (size >= BLOCK_FRAMES and position in gaps) or size >= 2 * BLOCK_FRAMES:
-                cuts.append(position)
-        return [order[start:stop] for start, stop in pairwise(sorted({*cuts, *new_source.tolist(), len(order)}))]
+        is_flat = np.array([source.is_flat for source in self.sources])[indices.source]
+        order = np.lexsort((np.where(is_flat, 0, indices.frame), indices.epoch, indices.source))
+        cuts = np.flatnonzero(np.diff(indices.source[order]) | np.diff(indices.epoch[order])) + 1
+        groups = np.split(order, cuts)
+        return [piece for own in groups for piece in ([own] if is_flat[own[0]] else _runs(own, indices.frame[own]))]
 
     def fill(self, batches: Sequence[Batch], batch_size: int, indices: SampleIndices, piece: Array) -> None:
         """Read the samples at the positions `piece`. Position p is row p % batch_size of batch p // batch_size."""
@@ -81,9 +79,10 @@ class Feed:
                 picked = slice(None) if len(batches) == 1 else numbers == number
                 batches[number].put(rows[picked], values, picked)
 
-        source = int(indices.source[piece[0]])
+        source, epoch = int(indices.source[piece[0]]), int(indices.epoch[piece[0]])
+        seed = (lambda index: (self._seed, epoch, index, source)) if self._training else None
         with located(source=self.names[source] if self._is_mixture else None):
-            self.sources[source].read(indices.frame[piece], self._seeds(indices, piece), list(self.schema), deliver)
+            self.sources[source].read(indices.frame[piece], seed, deliver)
 
     def finish(self, batch: Batch, indices: SampleIndices, positions: Array) -> dict[str, Any]:
         if self._on_batches.steps:
@@ -100,6 +99,17 @@ class Feed:
             return self._seed, epoch, index, source
 
         return seed if self._training else None
+
+
+def _runs(positions: Array, frames: Array) -> list[Array]:
+    """About a block's worth each, and cut between neighbouring frames only where a run is long."""
+    gaps = {*(np.flatnonzero(np.diff(frames) > 1) + 1).tolist()}
+    cuts = [0]
+    for position in range(1, len(frames)):
+        size = position - cuts[-1]
+        if (size >= BLOCK_FRAMES and position in gaps) or size >= 2 * BLOCK_FRAMES:
+            cuts.append(position)
+    return np.split(positions, cuts[1:])
 
 
 def _check_rates(plans: Mapping[str, Plan]) -> None:

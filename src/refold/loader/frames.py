@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+import os
+import secrets
+import shutil
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,35 +18,34 @@ from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.values import Array, Frames, concatenate
-from refold.errors import DataError, RefoldError, UsageError, located
+from refold.errors import RefoldError, UsageError
+from refold.loader.caching import ancestry, with_cached_pictures
+from refold.loader.episodes import ByEpisode, Episodes
+from refold.loader.flat import FlatColumns, can_be_flat
+from refold.loader.identity import SourceIdentity
+from refold.loader.pictures import CachedPictures
 from refold.recipe.plan import Plan, Step
-from refold.transforms.ops import Keep
+from refold.storage.cache import Entry, cache_folder
+from refold.transforms.across_frames import FromColumns, OtherFrames
+from refold.transforms.ops import Compute, Computed, Move
 
 SampleSeed = Callable[[int], tuple[int, ...]]
 Deliver = Callable[[Frames, Mapping[str, Array]], None]
-_EPISODES_KEPT_OPEN = 64
 
-
-class _Run(NamedTuple):
-    """Samples of one episode that are read together."""
-
-    episode: Episode
-    frames: Frames
-    reading: Reading
+_CHUNK_BYTES = 16 << 20
 
 
 class SourceFrames:
-    """The steps up to the last that looks across frames run on each episode. The rest run on many samples at once."""
+    """The steps up to the last that needs a whole episode run on each. The rest see all episodes end to end."""
 
-    def __init__(self, dataset: Dataset, plan: Plan) -> None:
+    def __init__(self, dataset: Dataset, plan: Plan, cache: Path | None) -> None:
         batch = next((i for i, step in enumerate(plan.steps) if step.scope == "batch"), len(plan.steps))
-        split = max((i + 1 for i, step in enumerate(plan.steps[:batch]) if step.scope != "frame"), default=0)
-        self._dataset = dataset
-        self._on_episodes = Plan(plan.input, [_remembering(step) for step in plan.steps[:split]])
-        self._on_samples = Plan(self._on_episodes.schema, plan.steps[split:batch])
-        self.on_batches = Plan(self._on_samples.schema, plan.steps[batch:])
-        self._is_random_early = any(step.is_random for step in self._on_episodes.steps)
-        self._on_episodes.check(dataset)
+        split = max((i + 1 for i, step in enumerate(plan.steps[:batch]) if _needs_one_episode(step)), default=0)
+        self._listed, self._cache = plan.listed, cache
+        self._episodes = Episodes(dataset, Plan(plan.input, plan.steps[:split], plan.listed[:split]))
+        self._on_frames = Plan(self._episodes.plan.schema, plan.steps[split:batch])
+        self.on_batches = Plan(self._on_frames.schema, plan.steps[batch:])
+        plan.check(dataset)
         for step in plan.steps if dataset.reader.has_rows else ():
             if step.scope == "window":
                 raise UsageError(
@@ -51,121 +53,106 @@ class SourceFrames:
                     step=step.label,
                 )
         dataset.check_files()
-        self._span_starts = np.cumsum([0, *(span.episodes for span in dataset.spans)])
-        self._starts = np.cumsum([0, *self._lengths()])
-        self._episode = functools.lru_cache(_EPISODES_KEPT_OPEN if dataset.reader.can_seek else 2)(self._open)
+        self._identity = SourceIdentity(dataset)
+        self._flat = FlatColumns(self._episodes, self._identity, cache or cache_folder())
+        self.cached: list[CachedPictures] = []
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._episodes.starts[-1])
 
     def close(self) -> None:
-        self._episode.cache_clear()
-        self._dataset.reader.close()
+        self._episodes.close()
 
-    def _lengths(self) -> Iterator[int]:
-        reader = self._dataset.reader
-        stored = [length for span in self._dataset.spans for length in reader.lengths(span)]
-        if not any(isinstance(op, Keep) for step in self._on_episodes.steps for op in step.ops):
-            return iter(stored)
-        episodes = reader.folder.each(self._open, range(len(stored)))
-        return (0 if episode is None else len(episode) for episode in episodes)
+    def wire(self, keys: Sequence[str]) -> None:
+        """Get ready to read these keys."""
+        stored = {key: ByEpisode(self._episodes, field) for key, field in self._on_frames.input.items()}
+        needed = {each for column in self._outputs(stored, keys).values() for each in ancestry(column)}
+        flat = self._flat.open([c.field for c in stored.values() if c in needed and _can_be_flat(c)])
+        self._keys_of = {column: key for key, column in (stored | flat).items()}
+        self._columns = self._outputs(stored | flat, keys)
+        self.is_flat = all(key in flat for key, column in stored.items() if column in needed)
+        """Nothing is decoded, so there is no gain in sharing a batch among threads."""
+        if self._cache:
+            self._columns = with_cached_pictures(self._columns, partial(self._cached, self._cache / "pictures"))
+        self._read_alone = [key for key, column in self._columns.items() if _is_random_across_frames(column)]
 
-    def _open(self, position: int) -> Episode | None:
-        number = int(self._span_starts.searchsorted(position, side="right")) - 1
-        span = self._dataset.spans[number]
-        stored = self._dataset.reader.seek(span.split, span.start + position - int(self._span_starts[number]))
-        with located(**stored.place):
-            return self._on_episodes.run(stored.with_columns(stored.columns, self._dataset.schema))
+    def _outputs(self, stored: Mapping[str, Column], keys: Sequence[str]) -> dict[str, Column]:
+        whole = self._on_frames.run(Episode(self._on_frames.input, stored, len(self), starts=self._episodes.starts))
+        assert whole is not None
+        return {key: whole.columns[key] for key in keys}
 
-    def read(self, indices: Frames, seed: SampleSeed | None, keys: Sequence[str], deliver: Deliver) -> None:
+    def _cached(self, root: Path, column: Column, field: Field) -> Column:
+        positions = sorted({each.context.position for each in ancestry(column) if isinstance(each, Computed)})
+        steps = [*self._episodes.plan.listed, *(self._listed[position] for position in positions)]
+        entry = self._identity.entry(root, steps, [self._describe(each) for each in ancestry(column)])
+        if entry is None:  # It serves this loader, and the processes that are forked from it.
+            entry = Entry(root / f"{secrets.token_hex(6)}-temporary-{secrets.token_hex(8)}", is_durable=False)
+            weakref.finalize(self, _remove, entry.folder, os.getpid())
+        create = partial(self._identity.create, entry, f"{field.key}, {field.describe()}")
+        self.cached.append(CachedPictures(column, field, len(self), entry, create))
+        return self.cached[-1]
+
+    def _describe(self, column: Column) -> Any:
+        if isinstance(column, Computed):
+            return [field.to_dict() | {"key": field.key} for field in (column.op.field, *column.op.reads)]
+        return self._keys_of[column]
+
+    def read(self, indices: Frames, seed: SampleSeed | None, deliver: Deliver) -> None:
         """Hand over the values of these samples, a few at a time, with their positions among `indices`.
 
-        `seed` takes such a position. Without it, random steps are in evaluation mode.
+        `seed` takes a sample's index. Without it, random steps are in evaluation mode.
         """
-        positions = self._starts.searchsorted(indices, side="right") - 1
-        samples = _Samples(
-            self._episode, positions.tolist(), indices - self._starts[positions], seed, self._is_random_early
-        )
-        schema = self._on_samples.input
-        columns = {key: _Gathered(samples, field) for key, field in schema.items()}
-        gathered = self._on_samples.run(Episode(schema, columns, len(indices)))
-        assert gathered is not None
-        for chunk in gathered.chunks(keys):
+        step = max(1, _CHUNK_BYTES // max(1, sum(column.frame_bytes for column in self._columns.values())))
+        for start in range(0, len(indices), step):
+            chunk = np.arange(start, min(start + step, len(indices)))
             try:
-                deliver(chunk, gathered.read(keys, chunk, Reading(seed)))
+                deliver(chunk, self._values(indices[chunk], seed))
             except RefoldError as error:
-                if "episode" in error.place:
-                    raise
-                # Which sample it was shows only when they are read apart.
-                for one in chunk[:, None]:
-                    (run,) = samples.runs(one)
+                for one in () if "episode" in error.place else chunk[:, None]:  # Read apart, the faulty sample shows.
                     try:
-                        deliver(one, gathered.read(keys, one, Reading(seed)))
+                        deliver(one, self._values(indices[one], seed))
                     except RefoldError as alone:
-                        alone.place = {**run.episode.place, **alone.place}
-                        # A step counts the samples as its frames, where a stored image knows its own number.
-                        if alone.place.get("frame") in (None, one[0]):
-                            alone.place["frame"] = int(run.frames[0])
-                        raise alone from alone.__cause__
+                        raise self._placed(alone, int(indices[one[0]])) from alone.__cause__
                 raise
 
+    def _values(self, indices: Frames, seed: SampleSeed | None) -> dict[str, Array]:
+        reading, alone = Reading(seed), self._read_alone if seed else ()
+        values = {key: reading.get(column, indices) for key, column in self._columns.items() if key not in alone}
+        if alone and seed:  # All the frames of a window get the random numbers of its sample.
+            readings = [Reading(partial(_always, seed(index))) for index in indices.tolist()]
+            for key in alone:
+                parts = [own.get(self._columns[key], one) for own, one in zip(readings, indices[:, None], strict=True)]
+                values[key] = concatenate(parts, self._on_frames.schema[key])
+        return values
 
-def _remembering(step: Step) -> Step:
-    """The step, choosing each episode's frames only once. A full shuffle opens an episode for every sample."""
-
-    def remembered(op: Keep) -> Keep:
-        verdicts: dict[tuple[str, int], Any] = {}
-
-        def verdict(episode: Episode) -> Any:
-            place = episode.place["split"], episode.place["episode"]
-            if place not in verdicts:
-                kept = op.function(episode)
-                verdicts[place] = bool(kept) if np.ndim(kept) == 0 else np.arange(len(episode), dtype=np.int32)[kept]
-            return verdicts[place]
-
-        return dataclasses.replace(op, function=verdict)
-
-    return dataclasses.replace(step, ops=[remembered(op) if isinstance(op, Keep) else op for op in step.ops])
-
-
-class _Samples:
-    def __init__(
-        self,
-        open_episode: Callable[[int], Episode | None],
-        episodes: Sequence[int],
-        frames: Frames,
-        seed: SampleSeed | None,
-        is_random_early: bool,
-    ) -> None:
-        self._open_episode, self._episodes, self._frames = open_episode, episodes, frames
-        self._seed = seed if is_random_early else None
-        self._latest: tuple[Any, list[_Run]] = (None, [])
-
-    def runs(self, chunk: Frames) -> list[_Run]:
-        """The same for each key of a chunk, so that they share what they have in common."""
-        if self._latest[0] is not chunk:
-            first, stop = int(chunk[0]), int(chunk[-1]) + 1
-            # A random step's parameters cover all the frames of one sample, so then each sample is read alone.
-            cuts = [i for i in range(first + 1, stop) if self._seed or self._episodes[i] != self._episodes[i - 1]]
-            self._latest = chunk, [self._run(start, end) for start, end in pairwise([first, *cuts, stop])]
-        return self._latest[1]
-
-    def _run(self, start: int, stop: int) -> _Run:
-        episode = self._open_episode(self._episodes[start])
-        if episode is None or self._frames[stop - 1] >= len(episode):
-            place = {} if episode is None else episode.place
-            raise DataError("it has fewer frames than when the loader was made. Run `refold check` on it.", **place)
-        numbers = self._seed(start) if self._seed else ()
-        return _Run(episode, self._frames[start:stop], Reading((lambda _: numbers) if numbers else None))
+    def _placed(self, error: RefoldError, index: int) -> RefoldError:
+        position = int(self._episodes.position_of(np.array(index)))
+        start, stop = self._episodes.starts[position : position + 2].tolist()
+        frame = error.place.get("frame")
+        # A step counts the frames of all episodes, where a stored image knows its own number.
+        if frame is None or (error.cause is None and start <= frame < stop):
+            frame = (index if frame is None else frame) - start
+        error.place = {**self._episodes[position].place, **error.place, "frame": frame}
+        return error
 
 
-class _Gathered(Column):
-    def __init__(self, samples: _Samples, field: Field) -> None:
-        self._samples = samples
-        self._field = field
-        self.frame_bytes = field.nominal_bytes
+def _needs_one_episode(step: Step) -> bool:
+    return not all(isinstance(op, Compute | Move | FromColumns) for op in step.ops)
 
-    def read(self, frames: Frames, reading: Reading) -> Array:
-        key = self._field.key
-        parts = [run.reading.get(run.episode.columns[key], run.frames) for run in self._samples.runs(frames)]
-        return concatenate(parts, self._field)
+
+def _can_be_flat(column: ByEpisode) -> bool:
+    return can_be_flat(column.field) and not column.is_random
+
+
+def _is_random_across_frames(column: Column) -> bool:
+    windows = (each for each in ancestry(column) if isinstance(each, OtherFrames | ByEpisode))
+    return any(each.is_random for window in windows for each in ancestry(window))
+
+
+def _always(numbers: tuple[int, ...], frame: int) -> tuple[int, ...]:
+    return numbers
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -7,19 +7,23 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refold.data.dataset import Dataset
-from refold.errors import UsageError, listing
+from refold.errors import UsageError, listing, warn
 from refold.loader.batch import Batch
 from refold.loader.feed import Feed
 from refold.loader.order import Order, SampleIndices, Shuffle
+from refold.loader.pictures import fill_cache
 from refold.loader.samples import Samples
 from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
 from refold.recipe.sources import sources_of
+from refold.storage import PathLike
+from refold.storage.cache import cache_folder
 from refold.utils.threads import ThreadPool, keep_freed_memory
 
 STATE_VERSION = 1
@@ -27,6 +31,7 @@ _PIECES_AHEAD_PER_WORKER = 4
 # For small samples, whose bookkeeping outweighs their bytes.
 _MOST_SAMPLES_A_ROUND = 1 << 15
 _MOST_BATCHES_A_ROUND = 1 << 11
+_SAMPLES_ORDERED_AT_ONCE = 1 << 14
 
 
 class _Round(NamedTuple):
@@ -44,6 +49,9 @@ class Loader:
     decoding, mixed in a buffer of `buffer_bytes`. Each of `world_size` ranks gets as many samples as the others.
     `workers` are threads, by default one for each core and more for a bucket, and never change what is yielded.
     Without `training`, random steps are in evaluation mode.
+
+    With `cache`, True or a folder, each picture is decoded once and kept on disk as it is before the first random
+    step, up to `cache_bytes`, by default half of the free space. The batches are the same with it and without.
     """
 
     def __init__(
@@ -60,18 +68,37 @@ class Loader:
         world_size: int = 1,
         training: bool = True,
         buffer_bytes: int = 512 << 20,
+        cache: bool | PathLike = False,
+        cache_bytes: int | None = None,
     ) -> None:
         if shuffle not in (True, False, "block"):
             raise UsageError(f"`shuffle` is {shuffle!r}. Choose True, False or 'block'.")
         least = {"batch_size": (batch_size, 1), "seed": (seed, 0), "workers": (workers or 0, 0), "rank": (rank, 0)}
-        least |= {"world_size": (world_size, rank + 1), "buffer_bytes": (buffer_bytes, 1)}
+        least |= {
+            "world_size": (world_size, rank + 1),
+            "buffer_bytes": (buffer_bytes, 1),
+            "cache_bytes": (cache_bytes or 0, 0),
+        }
         for name, (value, low) in least.items():
             if not isinstance(value, int | np.integer) or value < low:
                 raise UsageError(f"`{name}` is {value!r}. Choose a whole number of {low} or more.")
-        self._feed = Feed(dataset, recipe or Recipe(), int(seed), training)
+        if "://" in str(cache) or (cache_bytes is not None and not cache):
+            raise UsageError("`cache_bytes` goes with `cache`, which is True or a folder on this machine.")
+        folder = cache_folder() if cache is True else Path(cache).expanduser().absolute() if cache else None
+        self._feed = Feed(dataset, recipe or Recipe(), int(seed), training, folder)
         self._positional = (dataset, self._feed.recipe, batch_size, seed, workers)
-        self._named = {"shuffle": shuffle, "drop_last": drop_last, "rank": rank, "world_size": world_size}
-        self._named |= {"training": training, "buffer_bytes": buffer_bytes}
+        self._named: dict[str, Any] = {
+            "shuffle": shuffle,
+            "drop_last": drop_last,
+            "rank": rank,
+            "world_size": world_size,
+        }
+        self._named |= {
+            "training": training,
+            "buffer_bytes": buffer_bytes,
+            "cache": folder or False,
+            "cache_bytes": cache_bytes,
+        }
         keep_freed_memory()
         self._batch_size = int(batch_size)
         sizes = [len(source) for source in self._feed.sources]
@@ -100,6 +127,10 @@ class Loader:
             raise UsageError(f"{total} samples make no batch for each rank. Lower `batch_size` or `world_size`.")
         self._epoch = self._yielded = 0
         self._is_under_way = False
+        if cached := [column for source in self._feed.sources for column in source.cached]:
+            fill_cache(cached, cache_bytes, self._workers)
+        elif cache and any(field.is_picture for field in self._feed.schema.values()):
+            warn("no picture is cached, since their sizes vary. Put a `resize` before the first random step.")
         self._feed.close()
 
     @property
@@ -167,8 +198,8 @@ class Loader:
         pool = ThreadPool(max(1, self._workers))
         ahead: deque[_Round] = deque()
         try:
-            for _, own in groupby(numbers, lambda number: number // self._batches_per_round):
-                ahead.append(self._start(pool, epoch, list(own)))
+            for indices in self._rounds(epoch, numbers):
+                ahead.append(self._start(pool, indices))
                 # The first is handed out only once those behind it can keep every worker busy.
                 while sum(len(later.futures) for later in list(ahead)[1:]) >= self._pieces_ahead():
                     yield from self._hand_out(ahead.popleft())
@@ -181,11 +212,21 @@ class Loader:
     def _pieces_ahead(self) -> int:
         return 1 if self._batches_per_round > 1 else max(1, self._workers * _PIECES_AHEAD_PER_WORKER)
 
-    def _start(self, pool: ThreadPool, epoch: int, numbers: Sequence[int]) -> _Round:
-        size, end = self._batch_size, self._order.per_rank
-        positions = [np.arange(number * size, min(end, (number + 1) * size)) for number in numbers]
-        indices = self._order.at(np.concatenate(positions), epoch)
-        batches = [Batch(self._feed.schema, len(own)) for own in positions]
+    def _rounds(self, epoch: int, numbers: Sequence[int]) -> Iterator[SampleIndices]:
+        """The samples of the batches that are filled together."""
+        size, is_block = self._batch_size, self._order.shuffle == "block"
+        # A call costs about the same for one batch as for many.
+        together = self._batches_per_round if is_block else max(1, _SAMPLES_ORDERED_AT_ONCE // size)
+        for _, own in groupby(numbers, lambda number: number // together):
+            positions = (np.fromiter(own, np.int64)[:, None] * size + np.arange(size)).ravel()
+            indices = self._order.at(positions[positions < self._order.per_rank], epoch)
+            step = len(positions) if is_block else size
+            for start in range(0, len(positions), step):
+                yield SampleIndices(*(part[start : start + step] for part in indices))
+
+    def _start(self, pool: ThreadPool, indices: SampleIndices) -> _Round:
+        size, count = self._batch_size, len(indices.frame)
+        batches = [Batch(self._feed.schema, min(size, count - start)) for start in range(0, count, size)]
         futures = [pool.submit(self._feed.fill, batches, size, indices, piece) for piece in self._feed.pieces(indices)]
         return _Round(deque(batches), indices, futures)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -22,7 +21,7 @@ from refold.rewriting.destination import claim_and_record
 from refold.rewriting.job import Job
 from refold.storage import Location
 from refold.transforms.base import DatasetStep
-from refold.utils.fingerprint import fingerprint
+from refold.utils.fingerprint import fingerprint, own_source_code
 
 
 def plan_job(
@@ -104,13 +103,5 @@ def refuse_overlap(dataset: Dataset, dest: Location) -> None:
 def _fingerprint_own_code(recipe: Recipe, formats: Sequence[str | None]) -> str:
     used = [code for step in recipe.steps for code in step.transform.code()]
     used += [FORMATS[name] for name in formats if name and name in FORMATS]
-    own = [code for code in used if not str(getattr(code, "__module__", "")).startswith("refold.")]
-    return fingerprint([_source_code(each) for each in own]) if own else ""
-
-
-def _source_code(code: Any) -> str:
-    """Of its whole module, where its helpers and constants are."""
-    try:
-        return inspect.getsource(inspect.getmodule(code) or code)
-    except (OSError, TypeError):  # Typed at a prompt.
-        return ""
+    own = own_source_code(used)
+    return fingerprint(own) if own else ""

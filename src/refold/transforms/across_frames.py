@@ -46,6 +46,21 @@ class FromColumns(AcrossFrames):
             return column
 
 
+class OtherFrames(Column):
+    """A column of `FromColumns`. It takes care to stay within each frame's own episode."""
+
+    only_picks = False
+    """Its elements are those of its first input, unchanged."""
+
+    def __init__(self, episode: Episode) -> None:
+        self._starts = np.array([0, len(episode)]) if episode.starts is None else episode.starts
+
+    def bounds(self, frames: Frames) -> tuple[Frames, Frames]:
+        """For each frame, the first of its episode and the one after the last."""
+        after = self._starts.searchsorted(frames, side="right")
+        return self._starts[after - 1], self._starts[after]
+
+
 class _WholeEpisode(Column):
     """Worked out when the first of its frames is read."""
 

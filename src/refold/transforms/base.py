@@ -44,6 +44,11 @@ class Transform(Options):
         """
 
     @property
+    def is_repeatable(self) -> bool:
+        """Its options and its code decide what it gives, so that a later run may use what this one made."""
+        return True
+
+    @property
     def is_idempotent(self) -> bool:
         """Running it on its own output changes nothing. Any other step is refused on data that has been through it."""
         return False

@@ -167,12 +167,12 @@ class Compute(Write):
     def make_column(self, episode: Episode, context: StepContext) -> Column:
         inputs = [episode.columns[field.key] for field in self.reads]
         if not self.added_axes or self.takes == "columns" or (self.takes == "arrays" and self.added_axes < 0):
-            return _Computed(self, inputs, context)
+            return Computed(self, inputs, context)
 
         def regrouped(
             column: Column, old: Field, new: Field, function: Callable[[Field, Field, Array], Array]
         ) -> Column:
-            return _Computed(Compute(new, [old], partial(function, old, new), takes="columns"), [column], context)
+            return Computed(Compute(new, [old], partial(function, old, new), takes="columns"), [column], context)
 
         # The time axes that only one side has become axes of its elements.
         shared = len(self.field.window) - max(0, self.added_axes)
@@ -183,7 +183,7 @@ class Compute(Write):
             for each in (self.field, *self.reads)
         )
         inputs = [regrouped(*each, _windows_as_elements) for each in zip(inputs, self.reads, reads, strict=True)]
-        column = _Computed(replace(self, field=field, reads=reads), inputs, context)
+        column = Computed(replace(self, field=field, reads=reads), inputs, context)
         return regrouped(column, field, self.field, _elements_as_windows) if self.added_axes > 0 else column
 
 
@@ -307,11 +307,16 @@ class blame(located):
         super().__exit__(kind, error, trace)
 
 
-class _Computed(Column):
+class Computed(Column):
+    """The column of a `Compute`."""
+
     def __init__(self, op: Compute, inputs: Sequence[Column], context: StepContext) -> None:
         self.op = op
         self.inputs = inputs
         self.context = context
+        self.is_random = op.is_random
+        # A map that is still pending must not join one that comes after a random step only when that does nothing.
+        self.takes_lazy = op.takes == "lazy" and not any(column.is_random for column in (self, *inputs))
         self.is_constant = not op.is_random and all(column.is_constant for column in inputs)
         self.frame_bytes = max([op.field.nominal_bytes, *(column.frame_bytes for column in inputs)])
         self._is_scratch = op.field.key.startswith(SCRATCH_PREFIX)
@@ -354,7 +359,7 @@ class _Computed(Column):
         lead = max(leads, key=len, default=(len(frames),))
         flat = inputs if len(lead) == 1 else list(map(elements, inputs, op.reads))
         count = math.prod(lead)
-        for values, field in zip(flat, op.reads, strict=True) if op.takes != "lazy" and count > 1 else ():
+        for values, field in zip(flat, op.reads, strict=True) if not self.takes_lazy and count > 1 else ():
             if field.is_picture and is_boxed(values):
                 resolve_together(values)
         results: list[Any] = []
@@ -366,7 +371,7 @@ class _Computed(Column):
                 results.append(None)
                 continue
             with located(frame=frame if self.context.checks_output else None):
-                if op.takes != "lazy":
+                if not self.takes_lazy:
                     arguments = [_read_only(resolve(argument)) for argument in arguments]
                 if op.is_random:
                     arguments.insert(0, self._generator(frame, reading))

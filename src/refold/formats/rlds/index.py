@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import io
-import os
 import zipfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +16,7 @@ from refold.formats.rlds.decode import RecordColumn
 from refold.formats.rlds.example import BYTES, FLOATS, Feature
 from refold.formats.rlds.layout import Leaf
 from refold.storage import FileInfo, Location, as_location
+from refold.storage.cache import cache_folder
 from refold.utils.fingerprint import fingerprint
 
 _VERSION = 1
@@ -55,7 +54,7 @@ def cached_index(
     file: Location, info: FileInfo, leaves: Sequence[Leaf], count: int, scan: Callable[[int], Scanned]
 ) -> ShardIndex:
     layout = [(leaf.record_key, *leaf.storage) for leaf in leaves]
-    path = _cache_folder() / f"{fingerprint([_VERSION, str(file.resolve()), info, count, layout])}.npz"
+    path = cache_folder() / "index" / f"{fingerprint([_VERSION, str(file.resolve()), info, count, layout])}.npz"
     try:
         with np.load(path, allow_pickle=False) as stored:
             return ShardIndex(*(stored[name] for name in ShardIndex._fields))
@@ -68,11 +67,6 @@ def cached_index(
     except OSError as error:
         warn(f"the index cannot be kept in {path.parent} ({error.strerror}), so each start scans. Set REFOLD_CACHE.")
     return index
-
-
-def _cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "refold"
-    return Path(os.environ.get("REFOLD_CACHE") or usual) / "index"
 
 
 def _build(leaves: Sequence[Leaf], count: int, scan: Callable[[int], Scanned]) -> ShardIndex:

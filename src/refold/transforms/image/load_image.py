@@ -36,6 +36,10 @@ class LoadImage(Transform):
     root: str | None = option(None, "A folder that the paths are relative to, and may not leave.")
     background: tuple[Byte, Byte, Byte] = option(WHITE, "What shows through transparent pixels.")
 
+    @property
+    def is_repeatable(self) -> bool:
+        return False  # The files may change.
+
     def bind(self, schema: Schema) -> Iterable[Part]:
         loaded = schema
         for field in pick(schema, self.keys, ["text"]):

@@ -74,6 +74,10 @@ class Map(Transform):
     def identity(self) -> Any:
         return self.to_record()
 
+    @property
+    def is_repeatable(self) -> bool:
+        return isinstance(self.function, str)  # A bare callable may hold any state.
+
     def code(self) -> Sequence[Any]:
         return [self._callable()]
 

@@ -9,13 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import model_validator
 
-from refold.data.column import Column, Reading
+from refold.data.column import ArrayColumn, Column, Reading
 from refold.data.episode import Episode
 from refold.data.field import GOAL_PREFIX, Field, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box, dense, resolve
 from refold.errors import UsageError
-from refold.transforms.across_frames import FromColumns
+from refold.transforms.across_frames import FromColumns, OtherFrames
 from refold.transforms.base import Transform, require_numbers, transform
 from refold.transforms.ops import Compute, Part, scratch
 from refold.transforms.options import Keys, option
@@ -89,9 +89,10 @@ def _mask_of(schema: Schema, field: Field) -> Field | None:
     return mask if mask and (mask.kind, mask.dtype) == ("array", "bool") else None
 
 
-def _gather(column: Column, wanted: Array, length: int, reading: Reading) -> Array:
-    """The values of these frames, or of the nearest that exist. Each frame is asked for once."""
-    frames = np.minimum(np.maximum(wanted, 0), length - 1)
+def _gather(column: Column, frames: Array, reading: Reading) -> Array:
+    """The values of frames in any shape. Each frame is worked out once."""
+    if isinstance(column, ArrayColumn) and not column.is_constant:
+        return column.values.take(frames, axis=0)
     first, stop = int(frames.min()), int(frames.max()) + 1
     # For small values the whole run costs no more than a choice of them, and needs no sorting.
     if column.frame_bytes * (stop - first) < 1 << 14:
@@ -101,9 +102,10 @@ def _gather(column: Column, wanted: Array, length: int, reading: Reading) -> Arr
     return reading.get(column, distinct)[positions.reshape(frames.shape)]
 
 
-class _Windowed(Column):
+class _Windowed(OtherFrames):
     def __init__(self, offsets: Array, field: Field, zeroed: Any, episode: Episode) -> None:
-        self._offsets, self._field, self._zeroed, self._length = offsets, field, zeroed, len(episode)
+        super().__init__(episode)
+        self._offsets, self._zeroed, self.only_picks = offsets, zeroed, zeroed is None
         self.inputs = [episode.columns[field.key]]
         self.frame_bytes = max(self.inputs[0].frame_bytes, field.nominal_bytes) * len(offsets)
 
@@ -111,9 +113,10 @@ class _Windowed(Column):
         wanted = frames[:, None] + self._offsets
         if not len(frames):
             return np.empty(wanted.shape, object)
-        values = _gather(self.inputs[0], wanted, self._length, reading)
-        outside = (wanted < 0) | (wanted >= self._length)
-        if self._zeroed is None or not outside.any():
+        first, stop = self.bounds(frames[:, None])
+        nearest = np.minimum(np.maximum(wanted, first), stop - 1)
+        values = _gather(self.inputs[0], nearest, reading)
+        if self._zeroed is None or not (outside := nearest != wanted).any():
             return values
         if values.dtype != object:
             values[outside] = np.where(self._zeroed, values.dtype.type(0), values[outside])
@@ -126,21 +129,23 @@ class _Windowed(Column):
         return None if element is None else np.where(self._zeroed, element.dtype.type(0), element)
 
 
-class _RealPositions(Column):
+class _RealPositions(OtherFrames):
     """A window's mask: which positions lie within the episode, and were real in any earlier mask."""
 
     def __init__(self, offsets: Array, real_after_end: int, mask: Field, has_earlier: bool, episode: Episode) -> None:
-        self._offsets, self._real_after_end, self._mask, self._length = offsets, real_after_end, mask, len(episode)
+        super().__init__(episode)
+        self._offsets, self._real_after_end, self._mask = offsets, real_after_end, mask
         self.inputs = [episode.columns[mask.key]] if has_earlier else []
         self.frame_bytes = len(offsets) * mask.nominal_bytes
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         wanted = frames[:, None] + self._offsets
-        real: Array = (wanted >= 0) & (wanted < self._length + self._real_after_end)
+        first, stop = self.bounds(frames[:, None])
+        real: Array = (wanted >= first) & (wanted < stop + self._real_after_end)
         if not self.inputs or not len(frames):
             shape = real.shape + self._mask.window
             return np.broadcast_to(real.reshape(real.shape + (1,) * len(self._mask.window)), shape)
-        earlier = _gather(self.inputs[0], wanted, self._length, reading)
+        earlier = _gather(self.inputs[0], wanted.clip(first, stop - 1), reading)
         stacked = None if self._mask.is_ragged else dense(earlier, self._mask)
         earlier = earlier if stacked is None else stacked
         # Boxed rows of varying length are ANDed cell by cell, which numpy does for object arrays too.
@@ -173,13 +178,16 @@ class GoalFrame(Transform):
                 yield FromColumns(goal, [field, share], column, scope="window", looks_ahead=True)
 
 
-class _Goal(Column):
+class _Goal(OtherFrames):
+    only_picks = True
+
     def __init__(self, field: Field, share: Field, within: int | None, episode: Episode) -> None:
-        self._length, self._within = len(episode), within or len(episode)
+        super().__init__(episode)
+        self._within = within or len(episode)
         self.inputs = [episode.columns[field.key], episode.columns[share.key]]
         self.frame_bytes = self.inputs[0].frame_bytes
 
     def read(self, frames: Frames, reading: Reading) -> Array:
-        ahead = np.minimum(self._length - 1 - frames, self._within)
+        ahead = np.minimum(self.bounds(frames)[1] - 1 - frames, self._within)
         shares = reading.get(self.inputs[1], frames).astype(np.float64)
         return reading.get(self.inputs[0], frames + np.minimum(1 + (shares * ahead).astype(np.int64), ahead))

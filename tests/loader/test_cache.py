@@ -1,0 +1,221 @@
+"""What the loader keeps on disk never changes a batch, whatever happens to the source or to the cache."""
+
+import errno
+import gc
+import os
+import pickle
+import random
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import refold
+from refold import Field, Loader, Mixture, RefoldWarning
+from refold.loader import flat, pictures
+from refold.loader.episodes import ByEpisode
+from refold.testing import make_dataset
+from tests.support import recipe, write_rlds
+
+FIELDS = [
+    Field("image", "image", "uint8", (24, 32, 3), "jpeg"),
+    Field("depth", "depth", "uint16", (24, 32, 1), "png"),
+    Field("action", shape=(2,)),
+    Field("task", "text", "string"),
+]
+LENGTHS = (7, 1, 12)
+RESIZE, CROP = {"resize": {"size": 16}}, {"random_resized_crop": {"scale": [0.5, 1]}}
+STEPS = [
+    RESIZE,
+    CROP,
+    {"resize": {"size": [12, 20], "fit": "pad"}},
+    {"crop": {"area": 0.7}},
+    "random_flip",
+    {"color_jitter": {"brightness": 0.3}},
+    {"window": {"keys": ["image", "depth", "action"], "history": 1}},
+    {"window": {"keys": ["image", "depth"], "future": 2, "pad": "zero"}},
+    {"goal_frame": {"keys": ["image"]}},
+    {"copy": {"image": "second"}},
+    "flip_channels",
+]
+
+
+def episodes(seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        {
+            "image": [None if t == 3 else rng.integers(0, 256, (24, 32, 3), np.uint8) for t in range(length)],
+            "depth": [None if t == 3 else rng.integers(1, 999, (24, 32, 1), np.uint16) for t in range(length)],
+            "action": rng.normal(size=(length, 2)),
+            "task": [f"task {length + t // 4}" for t in range(length)],
+        }
+        for length in LENGTHS
+    ]
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(pictures, "_BLOCK_BYTES", 6 * 16 * 16 * 3)
+    monkeypatch.setattr(flat, "_WORTH_KEEPING_BYTES", 0)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_rlds(tmp_path_factory.mktemp("source"), FIELDS, episodes())
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The keys that are read from the source's episodes for a batch or for the picture cache."""
+    keys, read = [], ByEpisode.read
+    monkeypatch.setattr(ByEpisode, "read", lambda self, *rest: keys.append(self.field.key) or read(self, *rest))
+    return keys
+
+
+def batches(source, *steps, **options):
+    dataset = source if isinstance(source, refold.Dataset | Mixture) else refold.open(source)
+    return list(Loader(dataset, recipe(*steps), 8, **options))
+
+
+def blocks(cache):
+    return sorted(file for file in cache.glob("pictures/*/*") if file.name.isdigit())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_batches_are_the_same_with_the_cache_and_without(source, tmp_path, seed):
+    rng = random.Random(seed)
+    steps = [*rng.sample([{"trim": {"start": 1}}, RESIZE], rng.randint(0, 2)), *rng.sample(STEPS, rng.randint(1, 4))]
+    steps += rng.sample([{"to_float": {"channels_first": True}}], rng.randint(0, 1))
+    steps = [{"filter": {"episodes": [1], "exclude": True}}] * (seed % 2) + steps
+    gapless = [{key: values[4:] for key, values in own.items()} for own in episodes()[::2]]
+    dataset = make_dataset(FIELDS, gapless) if "goal_frame" in str(steps) else refold.open(source)
+    training = seed % 4 > 0
+    expected = batches(dataset, *steps, training=training)
+    np.testing.assert_equal(batches(dataset, *steps, training=training, cache=tmp_path), expected, err_msg=str(steps))
+
+
+def test_it_keeps_resized_bytes_by_frame_and_a_later_run_decodes_nothing(tmp_path, reads, capsys):
+    source = write_rlds(tmp_path / "in", FIELDS, [{key: values[4:] for key, values in episodes()[2].items()}])
+    steps = [{"drop": "depth"}, {"window": {"keys": "image", "history": 2}}, RESIZE, CROP, "to_float"]
+    first = batches(source, *steps, cache=tmp_path)
+    assert sum(file.stat().st_size for file in blocks(tmp_path)) == 8 * (16 * 16 * 3 + 1)
+    assert "Caching 6.2 kB of image" in capsys.readouterr().err
+    reads.clear()
+    loader = pickle.loads(pickle.dumps(Loader(refold.open(source), recipe(*steps), 8, cache=tmp_path)))
+    np.testing.assert_equal(list(loader), first)
+    assert not reads and not capsys.readouterr().err
+
+
+def test_numbers_and_text_are_gathered_without_opening_an_episode(source, reads):
+    steps = [{"select": ["action", "task"]}, {"window": {"keys": "action", "history": 1, "future": 2}}]
+    found = batches(Mixture({"a": refold.open(source), "b": make_dataset(FIELDS, episodes(1))}), *steps, shuffle=False)
+    given = [*episodes(), *episodes(1)]
+    expected = [
+        e["action"][np.clip([t - 1, t, t + 1], 0, len(e["task"]) - 1)] for e in given for t in range(len(e["task"]))
+    ]
+    np.testing.assert_equal(np.concatenate([batch["action"] for batch in found]), np.float32(expected))
+    assert [task for batch in found for task in batch["task"]] == [task for e in given for task in e["task"]]
+    assert not reads
+
+
+def test_a_tables_missing_cells_stay_missing(tmp_path):
+    (tmp_path / "pets.csv").write_text("age,kind\n3,cat\n,cat\n11,\n")
+    (batch,) = batches(tmp_path / "pets.csv", shuffle=False)
+    np.testing.assert_equal(batch, {"age": [3, 0, 11], "age_mask": [True, False, True], "kind": ["cat", "cat", None]})
+
+
+def test_an_edited_source_or_another_recipe_is_never_served_the_old_values(tmp_path):
+    for seed in (0, 1):
+        refold.rewrite(make_dataset(FIELDS, episodes(seed)), tmp_path / "in", to="rlds", overwrite=True)
+        for step in (RESIZE, {"resize": {"size": 16, "interpolation": "nearest"}}):
+            np.testing.assert_equal(batches(tmp_path / "in", step, cache=tmp_path), batches(tmp_path / "in", step))
+        assert len(list(tmp_path.glob("pictures/*"))) == 4, "two recipes of two pictures, and none of the old source"
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_is_seen(tmp_path):
+    table = tmp_path / "log.csv"
+    for value in (1, 2):
+        table.write_text(f"weight\n{value}\n")
+        os.utime(table, (1e9, 1e9))
+        assert batches(table, cache=tmp_path / "cache")[0]["weight"] == [value]
+
+
+def test_data_in_memory_leaves_nothing_for_a_later_run(tmp_path):
+    for seed in (0, 1):
+        dataset = make_dataset(FIELDS, episodes(seed))
+        np.testing.assert_equal(batches(dataset, RESIZE, cache=tmp_path), batches(dataset, RESIZE))
+    gc.collect()
+    assert not blocks(tmp_path)
+
+
+def test_a_cut_file_is_not_used_and_is_made_again(source, tmp_path):
+    loader = Loader(refold.open(source), recipe(RESIZE), 8, cache=tmp_path)
+    sizes = {file: file.stat().st_size for file in blocks(tmp_path)}
+    for file, size in sizes.items():
+        os.truncate(file, size // 2)
+    np.testing.assert_equal(list(loader), batches(source, RESIZE))
+    for file in tmp_path.glob("columns/*/*"):
+        os.truncate(file, file.stat().st_size // 2)
+    np.testing.assert_equal(batches(source, RESIZE, cache=tmp_path), batches(source, RESIZE))
+    assert {file: file.stat().st_size for file in sizes} == sizes
+
+
+def test_past_its_size_it_keeps_what_fits(source, tmp_path):
+    with pytest.warns(RefoldWarning, match="The rest are decoded in every epoch"):
+        found = batches(source, RESIZE, cache=tmp_path, cache_bytes=10_000)
+    assert 5_000 < sum(file.stat().st_size for file in blocks(tmp_path)) <= 10_000
+    np.testing.assert_equal(found, batches(source, RESIZE))
+
+
+@pytest.mark.parametrize("room", [0, 9])
+def test_a_full_disk_only_makes_it_slower(source, tmp_path, monkeypatch, room):
+    expected, left = batches(source, RESIZE), iter(range(room))
+
+    def fsync(_):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.warns(RefoldWarning, match="No space left"):
+        np.testing.assert_equal(batches(source, RESIZE, cache=tmp_path), expected)
+    assert not list(tmp_path.rglob("*.part"))
+
+
+def test_with_no_folder_to_write_to_it_says_that_it_is_slower(source, tmp_path, monkeypatch):
+    expected = batches(source, {"select": "action"})
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("REFOLD_CACHE", str(tmp_path / "file"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "file"))
+    with pytest.warns(RefoldWarning, match="many times slower"):
+        np.testing.assert_equal(batches(source, {"select": "action"}), expected)
+
+
+FILL = """
+import os, signal, sys, refold
+from refold.loader import pictures
+pictures._BLOCK_BYTES, calls, decoded = 6 * 16 * 16 * 3, iter(range(int(sys.argv[3]))), pictures.resolve
+pictures.resolve = lambda picture: decoded(picture) if next(calls, None) is not None else os.kill(os.getpid(), 9)
+refold.Loader(refold.open(sys.argv[1]), refold.Recipe.from_dict([{"resize": {"size": 16}}]), cache=sys.argv[2])
+"""
+
+
+def test_a_kill_while_filling_and_two_processes_at_once(source, tmp_path, capsys):
+    def start(pictures_before_the_kill):
+        return subprocess.Popen([sys.executable, "-c", FILL, source, tmp_path, str(pictures_before_the_kill)])
+
+    assert start(20).wait() == -signal.SIGKILL and list(tmp_path.rglob("*.part"))
+    assert [process.wait() for process in [start(99), start(99)]] == [0, 0]
+    np.testing.assert_equal(batches(source, RESIZE, cache=tmp_path), batches(source, RESIZE))
+    assert "Caching" not in capsys.readouterr().err and not list(tmp_path.rglob("*.part"))
+
+
+def test_the_command_lists_and_clears_only_what_refold_keeps(cli, source, tmp_path):
+    batches(source, RESIZE, cache=tmp_path)
+    (tmp_path / "pictures/holiday").mkdir()
+    listed = cli("cache", "--folder", tmp_path).out
+    assert str(source) in listed and "image, image uint8 (16, 16, 3)" in listed and "action, task" in listed
+    assert cli("cache", "clear", "--folder", tmp_path, "--source", "elsewhere").out.startswith("Removed 0 B")
+    assert cli("cache", "clear", "--folder", tmp_path).status == 0
+    assert [path.name for path in tmp_path.glob("*/*")] == ["holiday"]
