@@ -14,9 +14,11 @@ import pytest
 
 import refold
 from refold import Field, Loader, Mixture, RefoldWarning
+from refold.formats.lerobot import reader, rows
 from refold.loader import flat, pictures
 from refold.loader.episodes import ByEpisode
 from refold.testing import make_dataset
+from tests.numbered import FRONT, number_in, write_numbered
 from tests.support import recipe, write_rlds
 
 FIELDS = [
@@ -219,3 +221,17 @@ def test_the_command_lists_and_clears_only_what_refold_keeps(cli, source, tmp_pa
     assert cli("cache", "clear", "--folder", tmp_path, "--source", "elsewhere").out.startswith("Removed 0 B")
     assert cli("cache", "clear", "--folder", tmp_path).status == 0
     assert [path.name for path in tmp_path.glob("*/*")] == ["holiday"]
+
+
+def test_a_shuffle_over_more_video_than_the_readers_caches_hold_parses_no_file_for_each_sample(tmp_path, monkeypatch):
+    source = refold.open(write_numbered(tmp_path, [6] * 12, rollovers={FRONT: [4, 8]}))
+    monkeypatch.setattr(reader, "_FRAMES_WORTH_PAGING", 0)
+    monkeypatch.setattr(reader.LeRobotReader._tracks, "most_bytes", 3 * 4096)
+    monkeypatch.setattr("refold.loader.episodes._EPISODES_KEPT_OPEN", 1)
+    loader, calls = Loader(source, recipe({"select": [FRONT, "number"]}), 8, workers=1), []
+    read_track, open_rows = reader.read_track, rows.Rows.file
+    monkeypatch.setattr(reader, "read_track", lambda *given: calls.append("index") or read_track(*given))
+    monkeypatch.setattr(rows.Rows, "file", lambda *given: calls.append("rows") or open_rows(*given))
+    for batch in loader:
+        assert [number_in(picture) for picture in batch[FRONT]] == batch["number"].tolist()
+    assert calls.count("index") <= 2 * 3 and "rows" not in calls

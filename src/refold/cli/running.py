@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from refold.cli.printing import, say, say_schema, say_table
-from refold.utils.progress import duration_text, show_progress, size_text
+from refold.cli.printing import say, say_schema, say_table
 from refold.errors import counted
+from refold.utils.progress import duration_text, show_progress, size_text
 
 if TYPE_CHECKING:
     from refold.engines.base import Engine

@@ -12,6 +12,7 @@ import av
 import numpy as np
 
 from refold.data.column import Column, Reading, as_slice
+from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.values import Array, Frames, Lazy, box
 from refold.errors import DataError, located, warn
@@ -69,6 +70,17 @@ class RowColumn(StoredColumn):
                 column = self._source.block(self._file, number, self.field.key).arrow(self.field.key)
                 chunks += (column[run] if (run := as_slice(rows)) else column.take(rows)).chunks
         return chunks
+
+
+class DeferredColumn(Column):
+    """That of an episode which is opened only once it is read."""
+
+    def __init__(self, field: Field, episode: Callable[[], Episode]) -> None:
+        self._key, self._episode = field.key, episode
+        self.frame_bytes, self.is_constant = field.nominal_bytes, field.per_episode
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        return reading.get(self._episode().columns[self._key], frames)
 
 
 class ImageColumn(Column):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,7 +21,14 @@ from refold.errors import DataError, listing, located, warn
 from refold.formats.combining import Combined, beside_each_other
 from refold.formats.lerobot import bookkeeping, features, layout, locating, metadata
 from refold.formats.lerobot.arrow import element_of, unescaped
-from refold.formats.lerobot.columns import EpisodeVideo, ImageColumn, RowColumn, StillsColumn, VideoColumn
+from refold.formats.lerobot.columns import (
+    DeferredColumn,
+    EpisodeVideo,
+    ImageColumn,
+    RowColumn,
+    StillsColumn,
+    VideoColumn,
+)
 from refold.formats.lerobot.convert import LeRobotConventions
 from refold.formats.lerobot.describing import describe
 from refold.formats.lerobot.inventory import Inventory, take_inventory
@@ -32,8 +40,10 @@ from refold.media.video.decoding import Decoders
 from refold.media.video.track import RESTORE, Track, read_track
 from refold.storage import Location
 from refold.utils.lru import SizedCache
+from refold.utils.paging import Pager
 
 _CACHED_TRACK_BYTES = 32 << 20
+_FRAMES_WORTH_PAGING = 2000
 _TABLES_OF_STATISTICS = 64
 _FILES_TO_COUNT = 256
 _LARGE_BYTES = 8 << 10
@@ -43,7 +53,7 @@ class LeRobotReader(Reader):
     format = "lerobot"
     conventions = LeRobotConventions()
     # Shared by all datasets, as the blocks of rows are.
-    _tracks = SizedCache[Track](_CACHED_TRACK_BYTES, lambda track: 4096 + 64 * len(track))
+    _tracks = SizedCache[Track](_CACHED_TRACK_BYTES, lambda track: track.bytes_in_memory)
     _decoders = Decoders()
 
     def __init__(
@@ -61,6 +71,10 @@ class LeRobotReader(Reader):
         self._rows = Rows(folder, self.files, info["features"])
         self._camera_stats = functools.lru_cache(_TABLES_OF_STATISTICS)(self._read_camera_stats)
         self._checked: set[tuple[str, int]] = set()
+        self._row_counts: dict[int, int] = {}
+        """By episode number, of the data files that `seek` has come by."""
+        self._times_parsed: Counter[str] = Counter()
+        self._page_out = Pager()
         self._inventory = inventory = known or take_inventory(
             folder, self.files, info, self._rows, self._track, self.options.get("unlisted")
         )
@@ -110,7 +124,10 @@ class LeRobotReader(Reader):
             raise DataError(f"the video is missing. {RESTORE}")
         location = self.folder / name
         with location.open() as file:
-            return read_track(file, location.read)
+            track = read_track(file, location.read)
+        # A shuffle over more video than the cache holds would otherwise parse a whole index for every frame.
+        self._times_parsed[name] += len(track) > _FRAMES_WORTH_PAGING
+        return track.with_tables(self._page_out) if self._times_parsed[name] > 1 else track
 
     def lengths(self, span: Span) -> Sequence[int]:
         """From the metadata. Where that is in doubt or the files are few, they are asked."""
@@ -142,6 +159,8 @@ class LeRobotReader(Reader):
         self._decoders.close()
         self._rows.close()
         self._tracks.clear()
+        self._times_parsed.clear()
+        self._page_out = Pager()
 
     def _find_rows(self, entry: EpisodeEntry) -> tuple[RowFile, range]:
         file = self._rows.file(entry.data)
@@ -231,6 +250,26 @@ class LeRobotReader(Reader):
             warn(f"left out: {what}.", cause="mismatch")
 
     def seek(self, split: str, index: int) -> Episode:
+        """Its video can be read without touching its data file, which in a large dataset is rarely at hand."""
+        entry = self._splits[split][index]
+        if not entry.videos or not self._is_v3:
+            return self._seek_rows(split, index)
+        if self._row_counts.get(entry.number) != entry.length or entry.kept is not None:
+            episode, file = self._seek_rows(split, index), self._find_rows(entry)[0]
+            if not file.is_recovered:
+                self._row_counts.update((number, len(rows)) for number, rows in file.episodes.items() if rows)
+            return episode
+        place = {"file": self.folder / entry.data, "split": split, "episode": index}
+        with_rows = functools.cache(functools.partial(self._seek_rows, split, index))
+        columns = {
+            key: VideoColumn(self._video(entry, field, entry.length, place))
+            if key in entry.videos
+            else DeferredColumn(field, with_rows)
+            for key, field in self.schema.items()
+        }
+        return Episode(self.schema, columns, entry.length, place)
+
+    def _seek_rows(self, split: str, index: int) -> Episode:
         if (split, index) not in self._checked:
             return self.episode(split, index)
         episode, kept = self._open(split, index), self._splits[split][index].kept

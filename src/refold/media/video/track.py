@@ -6,6 +6,7 @@ is copied as a range of bytes.
 
 from __future__ import annotations
 
+import dataclasses
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -62,6 +63,16 @@ class Track:
     def size(self) -> Size:
         width, height = struct.unpack_from(">HH", self.description, 32)
         return height, width
+
+    def with_tables(self, move: Callable[[Array], Array]) -> Track:
+        """The same track, with each of its arrays where `move` puts it."""
+        track = dataclasses.replace(self, samples=Samples(*map(move, self.samples)))
+        vars(track).update((name, move(getattr(self, name))) for name in ("sample_of", "frame_of", "times", "start_of"))
+        return track
+
+    @property
+    def bytes_in_memory(self) -> int:
+        return 4096 + (64 * len(self) if self.samples.offsets.flags.writeable else 0)
 
     @cached_property
     def sample_of(self) -> Array:
