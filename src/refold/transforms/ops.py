@@ -197,7 +197,7 @@ class Warping(Compute):
 def computations(column: Column) -> Iterator[tuple[Compute, Sequence[Column]]]:
     """The operations that made a column out of their first input, the last first, each with all its inputs."""
     while column.inputs:
-        if isinstance(column, _Computed):
+        if isinstance(column, Computed):
             yield column.op, column.inputs
         column = column.inputs[0]
 
