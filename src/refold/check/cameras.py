@@ -15,12 +15,11 @@ from refold.check.values import channels_last, evenly_spaced
 from refold.data.episode import Episode
 from refold.data.field import Field, shape_fits
 from refold.data.values import Array, Frames, resolve
-from refold.media.codecs import IMAGE_FORMATS, EncodedImage, image_size
+from refold.media.codecs import IMAGE_FORMATS, EncodedImage, has_end, image_size
 
 Decoding = Literal["headers", "sample", "all"]
 _SAMPLED_FRAMES = 4
 _GRID = 32
-_JPEG_END, _PNG_END = b"\xff\xd9", b"\x60\x82"
 _BLACK, _FLAT, _VIDEO_NOISE = 8, 4, 3
 """In levels of 255. Lossy codecs do not give a flat or repeated picture back exactly."""
 
@@ -118,7 +117,7 @@ def _scan_bytes(episode: Episode, field: Field, length: int) -> tuple[dict[int, 
 
 def _seems_whole(data: memoryview, field: Field) -> bool:
     try:
-        return shape_fits(image_size(data), field.shape[:2]) and bytes(data[-2:]) in (_JPEG_END, _PNG_END)
+        return shape_fits(image_size(data), field.shape[:2]) and has_end(data)
     except ValueError:
         return False
 

@@ -13,6 +13,7 @@ import numpy as np
 from refold.data.field import Field, Size, describe_shape, shape_fits
 from refold.data.values import Array, Lazy, resolve
 from refold.errors import DataError, located
+from refold.media import jpeg
 from refold.media.warp import resolve_as_rgbx
 from refold.utils import limits
 
@@ -27,6 +28,7 @@ _JPEG_MODES: dict[int, dict[str, Any]] = {
     4: {"subsampling": "420", "colorspace": "RGBA", "outcolorspace": "YCBCR"},  # The fourth byte is ignored.
 }
 _SIGNATURES = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png"}
+_PNG_END = b"IEND\xaeB`\x82"
 _OTHER_FORMATS = ("BMP", "GIF", "TIFF", "WEBP")
 
 
@@ -94,7 +96,7 @@ class EncodedImage(Lazy):
 
     def _decode_rgbx(self, into: Array) -> None:
         with self._place:
-            _decode_jpeg(self.data, "RGBX", into)
+            _decode_jpeg(self.data, self.field, "RGBX", into)
 
 
 def image_size(data: Bytes) -> Size:
@@ -102,9 +104,7 @@ def image_size(data: Bytes) -> Size:
     image_format = sniff_format(data)
     try:
         if image_format == "jpeg":
-            import simplejpeg
-
-            height, width = simplejpeg.decode_jpeg_header(data)[:2]
+            height, width = jpeg.size_of(data)
         elif image_format == "png":
             width, height = struct.unpack_from(">II", data, 16)
         else:
@@ -113,6 +113,11 @@ def image_size(data: Bytes) -> Size:
         raise _corrupt(image_format, error) from None
     check_pixel_limit((height, width))
     return height, width
+
+
+def has_end(data: Bytes) -> bool:
+    """Whether a JPEG or a PNG ends as its format does, found without decoding it."""
+    return jpeg.has_end(data) if sniff_format(data) == "jpeg" else bytes(data[-8:]) == _PNG_END
 
 
 def _checked_size(data: Bytes, field: Field) -> Size:
@@ -130,21 +135,18 @@ def decode_image(data: Bytes, field: Field) -> Array:
     """Decode to the field's dtype and channels. JPEG pixels equal TensorFlow's."""
     size, image_format = _checked_size(data, field), sniff_format(data)
     if image_format == "jpeg":
-        pixels = _decode_jpeg(data, {1: "GRAY", 4: "RGBA"}.get(field.channels or 3, "RGB"))
+        pixels = _decode_jpeg(data, field, {1: "GRAY", 4: "RGBA"}.get(field.channels or 3, "RGB"))
     else:
         pixels = _decode_other(data, image_format)
     pixels = _as_declared(pixels.reshape(*size, -1), field)
     return pixels[..., 0] if len(field.shape) == 2 else pixels
 
 
-def _decode_jpeg(data: Bytes, colours: str, into: Array | None = None) -> Array:
-    import simplejpeg
-
+def _decode_jpeg(data: Bytes, field: Field, colours: str, into: Array | None = None) -> Array:
     try:
-        pixels: Array = simplejpeg.decode_jpeg(data, colours, fastdct=True, fastupsample=False, buffer=into)
+        return jpeg.decode(data, field.key, colours, into)
     except Exception as error:
         raise _corrupt("jpeg", error) from None
-    return pixels
 
 
 def _decode_other(data: Bytes, image_format: str | None) -> Array:
