@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from refold.media.video.track import Track, bad_video
 
 _READ_BYTES = 4 << 20
 _DECODERS_PER_THREAD = 6
+# MP4's and QuickTime's: primaries, transfer and colour space in two bytes each, and in MP4's a bit for the full range.
+_COLOUR_BOX = re.compile(rb"colrncl(?:(x)|c).{4}\0(?P<space>[\1\2\4-\7\x09])(?P<range>(?(1).))", re.DOTALL)
 
 
 class Decoders:
@@ -106,6 +109,9 @@ class _Decoder:
             self._context = av.CodecContext.create("libdav1d" if track.codec == "av1" else track.codec, "r")
             self._context.extradata = track.extradata or None
             self._context.thread_count = 1
+            if tags := _COLOUR_BOX.search(track.description):  # The stream's own tags, if it has any, come first.
+                self._context.colorspace = tags["space"][0]
+                self._context.color_range = 2 if tags["range"] >= b"\x80" else 1
             # Otherwise the decoder would paint over damage. That of H.264 flags such frames, and told to be
             # strict, it would refuse to start at the key frame of an open group.
             self._context.options = {} if track.codec == "h264" else {"err_detect": "explode"}

@@ -15,25 +15,34 @@ from av.video.reformatter import VideoReformatter
 from refold.data.values import Array
 
 _HIGHEST_CODE = 4095
-# From release 17 on, PyAV starts threads for each conversion unless told otherwise.
-_NO_THREADS: dict[str, Any] = {"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {}
+# From release 17 on, PyAV follows a frame's colour tags, and starts threads for each conversion unless told otherwise.
+_FOLLOWS_TAGS = int(av.__version__.split(".")[0]) >= 17
+_NO_THREADS: dict[str, Any] = {"threads": 1} if _FOLLOWS_TAGS else {}
+# FFmpeg's numbers for colour spaces and ranges. Untagged video is taken for BT.601 of limited range.
+_BT601, _FULL_RANGE = 5, 2
+_LIKE_BT601 = (2, 5, 6)
 _of_thread = threading.local()
 
 
-def reformat(frame: av.VideoFrame, pixel_format: str) -> av.VideoFrame:
+def reformat(frame: av.VideoFrame, pixel_format: str, **colours: Any) -> av.VideoFrame:
     """Setting a conversion up takes longer than running it, so each thread keeps its own."""
     converters = vars(_of_thread)
-    name = f"{frame.format.name} {frame.width} {frame.height} {pixel_format}"
+    name = f"{frame.format.name} {frame.width} {frame.height} {pixel_format} {colours}"
     if name not in converters:
         if len(converters) >= 16:
             converters.clear()
         converters[name] = VideoReformatter()
-    converted: av.VideoFrame = converters[name].reformat(frame, format=pixel_format, **_NO_THREADS)
+    converted: av.VideoFrame = converters[name].reformat(frame, format=pixel_format, **colours, **_NO_THREADS)
     return converted
 
 
 def colours_of(frame: av.VideoFrame) -> Array:
-    return reformat(frame, "rgb24").to_ndarray()
+    is_usual = frame.colorspace in _LIKE_BT601 and frame.color_range != _FULL_RANGE
+    if _FOLLOWS_TAGS or is_usual or frame.format.is_rgb:
+        return reformat(frame, "rgb24").to_ndarray()
+    # PyAV 15 and 16 apply a colour space and a range only where the source's differ from the destination's.
+    tags = {"src_colorspace": frame.colorspace, "dst_colorspace": _BT601, "src_color_range": frame.color_range}
+    return reformat(frame, "rgb24", **tags).to_ndarray()
 
 
 def frame_of_colours(pixels: Array) -> av.VideoFrame:
