@@ -14,7 +14,7 @@ USES_OF_DEPENDENCIES = [
     "cli/test_commands.py",  # typer, rich, pyyaml
     "check/test_page.py::test_frames_are_shown_before_and_after_and_beside_their_twins",  # jinja2
     "media/test_pixels.py",  # simplejpeg, imagecodecs, pillow, cykooz.resizer
-    "media/test_jpeg.py",  # simplejpeg
+    "media/test_jpeg.py::test_what_libjpeg_only_warns_of_changes_no_pixel",  # simplejpeg
     "media/test_video_colours.py",  # av
     "storage/test_remote.py::test_any_reads_give_the_files_bytes",  # fsspec
     "formats/test_coco.py::test_a_flip_mirrors_every_kind_of_annotation_and_swaps_left_and_right",  # pycocotools

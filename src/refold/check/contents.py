@@ -65,7 +65,8 @@ def _read_sample(dataset: Dataset, split: str) -> Sequence[Listing]:
     wanted = max(1, int(affordable * episodes / len(dataset)))
     counts = [shard.episodes for shard in reader.shards[split] if shard.episodes]
     shard_starts = [0, *accumulate(counts)]
-    starts = [shard_starts[number] for number in evenly_spaced(len(counts), min(wanted, _MOST_SHARDS))]
+    most_shards = 1 if reader.folder.is_pinned else _MOST_SHARDS  # From the Hub, each would be downloaded whole.
+    starts = [shard_starts[number] for number in evenly_spaced(len(counts), min(wanted, most_shards))]
     each = episodes if wanted >= episodes else wanted // len(starts)
     spans = [Span(split, a, min(b, a + each)) for a, b in zip(starts, [*starts[1:], episodes], strict=True)]
     return [listing for listings in reader.folder.each(partial(_read, dataset), spans) for listing in listings]

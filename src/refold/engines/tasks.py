@@ -59,6 +59,11 @@ def source_fingerprint(dataset: Dataset) -> str:
     files = reader.files
     sampled = list(files)[:: max(1, len(files) // _SAMPLED_FILES)]
     ends = [(name, start) for name in sampled for start in (0, max(0, files[name].size - _SAMPLED_BYTES))]
-    for data in reader.folder.each(lambda end: reader.locate(end[0]).read(end[1], _SAMPLED_BYTES), ends):
+
+    def sample(end: tuple[str, int]) -> bytes:
+        file = reader.locate(end[0])
+        return str(file).encode() if file.is_pinned else file.read(end[1], _SAMPLED_BYTES)
+
+    for data in reader.folder.each(sample, ends):
         digest.update(data)
     return fingerprint([{name: info.size for name, info in files.items()}, digest.hexdigest()])

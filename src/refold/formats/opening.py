@@ -9,7 +9,6 @@ from typing import Any
 
 from refold.data.dataset import Dataset
 from refold.errors import MetadataError, UsageError, listing, suggest
-from refold.formats import hub
 from refold.formats.base import FORMATS, Format
 from refold.formats.provenance import WORK_FOLDER, Provenance
 from refold.storage import Location, PathLike, as_location
@@ -29,9 +28,10 @@ def open(
     `anonymous`, a public bucket is read without credentials. `format` names the format where several would take
     the path. Further options go to the format's reader.
     """
-    name = None
-    if isinstance(path, str) and path.startswith(hub.PREFIX):
-        path, name = hub.fetch(path)
+    if isinstance(path, str) and path.startswith("hf://"):
+        from refold.formats.hub import locate_dataset
+
+        path = locate_dataset(path)
     location = as_location(path, anonymous=anonymous).as_source()
     if not location.exists():
         siblings = []
@@ -43,8 +43,11 @@ def open(
     found = next((candidate for candidate in candidates if candidate.recognises(location)), None)
     if found is None:
         raise _not_a_dataset(location, format)
-    dataset = open_as(found, location, split, options)
-    dataset.reader.name = name or dataset.reader.name
+    # Our own formats read only what they need. Another may hand the path to a library that knows only disks.
+    readable = location if type(found).__module__.startswith("refold.formats.") else location.cached_copy()
+    dataset = open_as(found, readable, split, options)
+    if readable is not location and dataset.reader.name == readable.name:  # A cache has its own names for folders.
+        dataset.reader.name = location.name
     return dataset
 
 

@@ -67,6 +67,8 @@ class Location(ABC):
 
     is_remote: ClassVar[bool] = False
     """Each request takes tens of milliseconds, so ask seldom, or for several things at once."""
+    is_pinned: ClassVar[bool] = False
+    """Its address names a version, so the content never changes and need not be read to be told apart."""
 
     def __truediv__(self, name: str) -> Location:
         """A path below this one. Names often come from metadata, so one that leads outside is refused."""
@@ -126,6 +128,10 @@ class Location(ABC):
     def each(self, request: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map` for a function that mostly waits for this storage."""
         return map(request, items)
+
+    def cached_copy(self) -> Location:
+        """The same place on this machine's disk, if this storage keeps copies there. All of it is fetched first."""
+        return self
 
     @abstractmethod
     def open(self) -> BinaryIO:

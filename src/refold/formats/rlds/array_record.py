@@ -30,8 +30,9 @@ class ArrayRecordShard:
 
     def read(self, index: int) -> memoryview:
         library = require("array_record.python.array_record_module", "array-record")
-        copy = _COPIES.get(self, self._download) if self._file.is_remote else None
-        path = f"/dev/fd/{copy.fileno()}" if copy else str(self._file)
+        file = self._file.cached_copy()
+        copy = _COPIES.get(self, self._download) if file.is_remote else None
+        path = f"/dev/fd/{copy.fileno()}" if copy else str(file)
         try:
             reader = library.ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0")
             try:
