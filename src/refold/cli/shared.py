@@ -21,12 +21,12 @@ class EngineName(str, Enum):
     ray = "ray"
 
 
-def _load_plugins(names: list[str] | None) -> list[str] | None:
+def _load_plugins(names: list[str] | None) -> list[str]:
     for name in names or ():
         from refold.utils.registry import load_plugin
 
         load_plugin(name)
-    return names
+    return names or []
 
 
 Source = Annotated[
