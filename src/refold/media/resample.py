@@ -13,6 +13,7 @@ import numpy as np
 
 from refold.data.field import Size
 from refold.data.values import Array
+from refold.media.separable import Band, bands_of, resample_bytes
 
 Interpolation = Literal["lanczos3", "bicubic", "bilinear", "area", "overlap", "nearest"]
 """`area` is Pillow's BOX, which takes a pixel whole or not at all. `overlap` is OpenCV's INTER_AREA."""
@@ -42,12 +43,13 @@ def resample(image: Array, box: Box, size: Size, how: Filter) -> Array:
         rows = _nearest(box.top, box.bottom, size[0], image.shape[0])
         columns = _nearest(box.left, box.right, size[1], image.shape[1])
         return image.take(rows, axis=0).take(columns, axis=1)
-    if how.interpolation == "overlap":
-        return _by_overlap(image, box, size, how)
-    if how.precise and image.dtype == np.uint8:
-        return to_dtype(resample(image.astype(np.float32), box, size, how), image.dtype, truncate=how.truncate)
+    rounds_once = how.precise or how.interpolation == "overlap"
+    channels = image.shape[2]
+    if rounds_once and image.dtype == np.uint8 and not how.truncate and 1 <= channels <= 4:
+        downs = _bands(box.top, box.bottom, size[0], image.shape[0], how, 1)
+        return resample_bytes(image, downs, _bands(box.left, box.right, size[1], image.shape[1], how, channels))
     native_dtype = image.dtype in (np.float32,) if how.truncate else image.dtype in (np.uint8, np.float32)
-    if native_dtype and 1 <= image.shape[2] <= 4:
+    if native_dtype and how.interpolation in _KERNELS and 1 <= channels <= 4:
         resized = _simd_backend()(image, box, size, how)
         if resized is not None:
             return resized
@@ -60,24 +62,9 @@ def _nearest(start: float, stop: float, count: int, limit: int) -> Array:
     return (centres + 1e-7).astype(np.intp).clip(0, limit - 1)
 
 
-def _by_overlap(image: Array, box: Box, size: Size, how: Filter) -> Array:
-    blended = image
-    for start, stop, count in ((box.top, box.bottom, size[0]), (box.left, box.right, size[1])):
-        taps, weights = _overlaps(start, stop, count, len(blended))
-        weights = weights.astype(np.float32 if image.dtype == np.uint8 and not how.truncate else np.float64)
-        rows = sum(blended.take(tap, axis=0) * weight for tap, weight in zip(taps, weights, strict=True))
-        blended = np.swapaxes(rows, 0, 1)
-    return to_dtype(blended, image.dtype, truncate=how.truncate)
-
-
 @functools.lru_cache(maxsize=64)
-def _overlaps(start: float, stop: float, count: int, limit: int) -> tuple[Array, Array]:
-    """The old rows under each new one, and the share of it that each covers."""
-    edges = np.linspace(start, stop, count + 1).clip(0, limit)
-    first, last = np.floor(edges[:-1] + 1e-7), np.ceil(edges[1:] - 1e-7) - 1
-    taps = first + np.arange((last - first).max() + 1)[:, None]
-    shares = np.where(taps <= last, np.minimum(taps + 1, edges[1:]) - np.maximum(taps, edges[:-1]), 0)
-    return np.minimum(taps, last).astype(np.intp), (shares / shares.sum(axis=0))[..., None, None]
+def _bands(start: float, stop: float, count: int, limit: int, how: Filter, channels: int) -> list[Band]:
+    return bands_of(*_weights(start, stop, count, limit, how), channels)
 
 
 @functools.cache
@@ -148,19 +135,25 @@ def _shared(pixels: Array) -> Any:
     return PilImageWrapper(Image.frombuffer("CMYK", size, pixels, "raw", "CMYK", 0, 1))
 
 
-@functools.lru_cache(maxsize=64)
 def _cykooz_options(box: Box, how: Filter) -> Any:
+    width, height = _length(box.left, box.right), _length(box.top, box.bottom)
+    return _cykooz_filter(how).set_crop_box(box.left, box.top, width, height)
+
+
+def _length(start: float, stop: float) -> float:
+    """The library refuses a box whose start and length add up to a rounding error past the image."""
+    return stop - start if start + (stop - start) <= stop else math.nextafter(stop - start, 0)
+
+
+@functools.cache
+def _cykooz_filter(how: Filter) -> Any:
+    """The library's options are immutable: setting one gives a copy."""
     import cykooz_resizer as cykooz
 
-    # The library refuses a box whose start and length add up to a rounding error past the image.
-    width, height = (
-        stop - start if start + (stop - start) <= stop else math.nextafter(stop - start, 0)
-        for start, stop in ((box.left, box.right), (box.top, box.bottom))
-    )
-    options = cykooz.ResizeOptions(use_alpha=False, crop_box=cykooz.CropBox(box.left, box.top, width, height))
     name = {"bicubic": "catmull_rom", "area": "box"}.get(how.interpolation, how.interpolation)
     algorithm = cykooz.Algorithm.convolution if how.antialias else cykooz.Algorithm.interpolation
-    return options.rust_options.set_resize_alg(algorithm.value, cykooz.FilterType[name].value, 2)
+    options = cykooz.ResizeOptions(use_alpha=False).rust_options
+    return options.set_resize_alg(algorithm.value, cykooz.FilterType[name].value, 2)
 
 
 def resample_without_cykooz(image: Array, box: Box, size: Size, how: Filter) -> Array | None:
@@ -214,18 +207,35 @@ _KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 
 
 def _blend_rows(image: Array, start: float, stop: float, count: int, how: Filter) -> Array:
-    radius, kernel = _KERNELS[how.interpolation]
-    step = (stop - start) / count
-    widening = max(step, 1) if how.antialias else 1
-    centres = start + (np.arange(count)[:, None] + 0.5) * step
-    taps = np.floor(centres - radius * widening).astype(np.intp) + np.arange(math.ceil(2 * radius * widening) + 1)
-    distances = (taps + 0.5 - centres) / widening
-    inside = (distances > -radius) & (distances <= radius) & (taps >= 0) & (taps < len(image))
-    weights = np.where(inside, kernel(distances), 0)
-    weights /= weights.sum(axis=1, keepdims=True)
-    # A tap without weight points at the heaviest one, so that a NaN out of reach cannot leak in.
-    taps = np.where(weights == 0, np.take_along_axis(taps, weights.argmax(axis=1)[:, None], axis=1), taps)
+    taps, weights = _weights(start, stop, count, len(image), how)
     blended = np.zeros((count, *image.shape[1:]))
     for tap, weight in zip(taps.T, weights.T, strict=True):
         blended += image[tap] * weight[:, None, None]
     return blended
+
+
+def _weights(start: float, stop: float, count: int, limit: int, how: Filter) -> tuple[Array, Array]:
+    """For each new pixel along an axis, a row of the old ones that it is blended from, and a row of their weights."""
+    if how.interpolation == "overlap":
+        taps, weights = _overlaps(start, stop, count, limit)
+    else:
+        radius, kernel = _KERNELS[how.interpolation]
+        step = (stop - start) / count
+        widening = max(step, 1) if how.antialias else 1
+        centres = start + (np.arange(count)[:, None] + 0.5) * step
+        taps = np.floor(centres - radius * widening).astype(np.intp) + np.arange(math.ceil(2 * radius * widening) + 1)
+        distances = (taps + 0.5 - centres) / widening
+        inside = (distances > -radius) & (distances <= radius) & (taps >= 0) & (taps < limit)
+        weights = np.where(inside, kernel(distances), 0)
+    weights /= weights.sum(axis=1, keepdims=True)
+    # A tap without weight points at the heaviest one, so that a NaN out of reach cannot leak in.
+    return np.where(weights == 0, np.take_along_axis(taps, weights.argmax(axis=1)[:, None], axis=1), taps), weights
+
+
+def _overlaps(start: float, stop: float, count: int, limit: int) -> tuple[Array, Array]:
+    """The old pixels under each new one, and how much of it each covers."""
+    edges = np.linspace(start, stop, count + 1).clip(0, limit)[:, None]
+    first, last = np.floor(edges[:-1] + 1e-7), np.ceil(edges[1:] - 1e-7) - 1
+    taps = first + np.arange((last - first).max() + 1)
+    shares = np.where(taps <= last, np.minimum(taps + 1, edges[1:]) - np.maximum(taps, edges[:-1]), 0)
+    return taps.astype(np.intp), shares

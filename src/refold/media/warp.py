@@ -67,41 +67,41 @@ class Warp:
         """The factor by which areas grow. It is negative for a mirror image."""
         return self.a * self.e - self.b * self.d
 
-    @cached_property
+    @property
     def is_identity(self) -> bool:
-        return self == Warp(self.before, self.before)
+        return self.after == self.before and (self.a, self.b, self.c, self.d, self.e, self.f) == (1, 0, 0, 0, 1, 0)
 
     @property
     def is_upright(self) -> bool:
         """Whether edges stay parallel to the grid's, as they do unless the turn is oblique."""
         return self.b == self.d == 0 or self.a == self.e == 0
 
-    @cached_property
+    @property
     def only_moves_pixels(self) -> bool:
-        scales = (self.a + self.b, self.d + self.e)
-        whole = all(_snap(number) % 1 == 0 for number in (self.c, self.f))
-        return self.is_upright and whole and all(abs(_snap(scale)) == 1 for scale in scales)
+        keeps_scale = abs(_snap(self.a + self.b)) == 1 == abs(_snap(self.d + self.e))
+        return keeps_scale and self.is_upright and _snap(self.c) % 1 == 0 == _snap(self.f) % 1
 
     def then(self, later: Warp) -> Warp:
         return Warp(self.before, later.after, *(later.matrix @ self.matrix)[:2].ravel().tolist())
 
     @cached_property
     def inverse(self) -> Warp:
-        a, b, d, e = (number / self.determinant for number in (self.e, -self.b, -self.d, self.a))
+        determinant = self.determinant
+        a, b, d, e = self.e / determinant, -self.b / determinant, -self.d / determinant, self.a / determinant
         return Warp(self.after, self.before, a, b, -a * self.c - b * self.f, d, e, -d * self.c - e * self.f)
 
     @cached_property
     def reach(self) -> Box:
         """The part of the new grid that the old one covers, for an upright map."""
         height, width = self.before
-        left, right = sorted(_snap(x) for x in (self.c, self.a * width + self.b * height + self.c))
-        top, bottom = sorted(_snap(y) for y in (self.f, self.d * width + self.e * height + self.f))
+        left, right = sorted((_snap(self.c), _snap(self.a * width + self.b * height + self.c)))
+        top, bottom = sorted((_snap(self.f), _snap(self.d * width + self.e * height + self.f)))
         return Box(max(left, 0), max(top, 0), min(right, self.after[1]), min(bottom, self.after[0]))
 
     @cached_property
     def margins(self) -> tuple[int, int, int, int]:
         """How many pixels of fill an upright map leaves at the left, right, top and bottom."""
-        left, top, right, bottom = (math.floor(side + 0.5) for side in self.reach)
+        left, top, right, bottom = [math.floor(side + 0.5) for side in self.reach]
         return left, self.after[1] - right, top, self.after[0] - bottom
 
     @cached_property
@@ -135,7 +135,8 @@ class Warp:
 
 def _snap(number: float) -> float:
     """Take out the rounding error that composing and inverting maps leaves on a whole number."""
-    return round(number) if abs(number - round(number)) < 1e-7 else number
+    whole = round(number)
+    return whole if abs(number - whole) < 1e-7 else number
 
 
 def warp_picture(picture: Array | Lazy, warp: Warp, how: Filter, fill: Fill, *, fuse: bool) -> Array | Lazy:
@@ -147,7 +148,7 @@ def warp_picture(picture: Array | Lazy, warp: Warp, how: Filter, fill: Fill, *, 
         return picture
     if not warp.is_upright:
         return _turn(resolve(picture), warp, how, fill)
-    inner = warp.inner
+    inner = warp.inner if any(warp.margins) else warp
     if min(inner.after) <= 0:
         return _pad(resolve(picture)[:0, :0], (0, warp.after[1], 0, warp.after[0]), Fill(value=fill.value))
     pending = picture.then(inner, how) if fuse and isinstance(picture, _Pending) else _Pending(picture, inner, how)

@@ -65,16 +65,19 @@ class ToFloat(FieldTransform):
     def forward(self, value: Array, field: Field) -> Array:
         divisor, offset = _divisor_and_offset(self.range, self.mean, self.std, field.dtype)
         if self.channels_first:
-            planes = np.moveaxis(np.atleast_3d(value), 2, 0)
-            result: Array = np.divide(planes, divisor[:, None, None], dtype=np.float32, order="C")
-            result += offset[:, None, None]
-            return result
-        # numpy is slow along an axis of three, so the numbers are repeated along a whole row.
-        if len(divisor) > 1:
-            divisor, offset = np.tile(divisor, value.shape[1]), np.tile(offset, value.shape[1])
-        result = np.divide(value.reshape(len(value), -1), divisor, dtype=np.float32)
-        result += offset
-        return result.reshape(value.shape)
+            # Integers are quicker to reorder than floats.
+            result: Array = np.ascontiguousarray(np.atleast_3d(value).transpose(2, 0, 1)).astype(np.float32)
+            rows, divisor, offset = result.reshape(len(result), -1), divisor[:, None], offset[:, None]
+        else:
+            result = value.astype(np.float32, order="C")
+            rows = result.reshape(len(result), -1)
+            # numpy is slow along an axis of three, so the numbers are repeated along a whole row.
+            if len(divisor) > 1:
+                divisor, offset = np.tile(divisor, value.shape[1]), np.tile(offset, value.shape[1])
+        rows /= divisor
+        if self.mean or self.range[0]:
+            rows += offset
+        return result
 
     def backward(self, value: Array, field: Field) -> Array:
         divisor, offset = _divisor_and_offset(self.range, self.mean, self.std, field.dtype)
