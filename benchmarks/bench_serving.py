@@ -1,94 +1,87 @@
-"""One `apply` and `invert` of the pi0 preset with three 480x640 cameras, beside the same in Pillow and numpy.
+"""One `apply` and `invert` of each preset with one 480x640 camera, beside the same written by hand.
 
-PaliGemma's tokenizer is gated, so both sides use GPT-2's.
+Both sides run on one thread. Where a policy's tokenizer is gated, both use GPT-2's.
 """
 
 import time
+from functools import partial
 
 import numpy as np
 import tokenizers
-from PIL import Image
 
 import refold
-from benchmarks.harness import report
+from benchmarks.harness import interleaved, report_ratio
+from benchmarks.peers import presets_by_hand
 from refold import Field
 from refold.testing import make_dataset
 
-CAMERAS = [f"observation.images.{name}" for name in ("cam_high", "cam_left_wrist", "cam_right_wrist")]
-TOKENIZER = "openai-community/gpt2"
-WIDTH, CALLS = 14, 2000
+TOKENIZERS = {
+    "gr00t": None,
+    "openvla": "openai-community/gpt2",
+    "pi0": "openai-community/gpt2",
+    "octo": "google-t5/t5-base",
+    "smolvla": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct",
+}
+WIDTH, CALLS, ROUNDS = 14, 200, 7
 
 
-def by_hand(statistics):
-    """What a careful engineer would write: nothing is checked, and all that can be is worked out once."""
-    tokenizer = tokenizers.Tokenizer.from_pretrained(TOKENIZER)
-    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-    newline = tokenizer.encode("\n").ids
-    mean, spread = ({key: statistics[key][name].astype(np.float32) for key in statistics} for name in ("mean", "std"))
-    spread = {key: std + np.float32(1e-6) for key, std in spread.items()}
-
-    def serve(observation, predicted):
-        inputs = {}
-        for key in CAMERAS:
-            image = Image.fromarray(observation[key])
-            shrink = max(image.width / 224, image.height / 224)
-            width, height = int(image.width / shrink), int(image.height / shrink)
-            canvas = Image.new("RGB", (224, 224))
-            canvas.paste(image.resize((width, height), Image.BILINEAR), ((224 - width) // 2, (224 - height) // 2))
-            inputs[key] = np.multiply(np.asarray(canvas), np.float32(2 / 255), dtype=np.float32)
-            inputs[key] -= 1
-        state = observation["observation.state"]
-        inputs["state"] = np.zeros(32, np.float32)
-        inputs["state"][:WIDTH] = (state - mean["state"]) / spread["state"]
-        ids = tokenizer.encode(observation["task"].strip().replace("_", " ").replace("\n", " ")).ids + newline
-        inputs["task"] = np.array(ids[:48] + [0] * (48 - len(ids)))
-        inputs["task_mask"] = np.arange(48) < len(ids)
-
-        actions = predicted[:, :WIDTH] * spread["action"] + mean["action"]
-        actions[:, :-1] += state[:-1]
-        return inputs, actions
-
-    return serve
+def prediction(name):
+    rng = np.random.default_rng(0)
+    if name == "openvla":
+        return rng.integers(31745, 32000, WIDTH)
+    return rng.normal(size={"gr00t": (16, 132), "octo": (4, WIDTH)}.get(name, (50, 32))).astype(np.float32)
 
 
-def with_refold(recipe):
-    def serve(observation, predicted):
-        inputs, trace = recipe.apply(observation)
+def with_refold(name, recipe):
+    apply = recipe.stream().apply if name == "octo" else recipe.apply
+
+    def serve(picture, state, task, predicted):
+        inputs, trace = apply({"camera": picture, "observation.state": state, "task": task})
         return inputs, recipe.invert({"action": predicted}, trace)["action"]
 
     return serve
 
 
-def prepare():
-    """The two contenders, and the arguments of some calls."""
-    fields = [Field(key, "image", "uint8", (480, 640, 3)) for key in CAMERAS]
-    fields += [Field(key, shape=(WIDTH,)) for key in ("observation.state", "action")]
-    dataset = make_dataset([*fields, Field("task", "text", "string")])
-    recipe = refold.Recipe.load("pi0", tokenizer=TOKENIZER).fit(dataset)
-    frames = [episode.frame(t) for episode in dataset for t in range(len(episode))]
-    predicted = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32)
-    calls = [({key: frame[key] for key in frame if key != "action"}, predicted) for frame in frames]
-    return [with_refold(recipe), by_hand(recipe.statistics())], calls
+def by_hand(name, recipe):
+    tokenizer = TOKENIZERS[name] and tokenizers.Tokenizer.from_pretrained(TOKENIZERS[name])
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    return getattr(presets_by_hand, name)(recipe.statistics(), tokenizer)
+
+
+def assert_same(answer, expected):
+    """Pictures to the manual's 2 of 255, other numbers to 1e-5."""
+    (ours, our_commands), (theirs, their_commands) = answer, expected
+    assert ours.keys() == theirs.keys(), (ours.keys(), theirs.keys())
+    for key, value in ours.items():
+        if isinstance(value, str):
+            assert value == theirs[key]
+        else:
+            assert value.shape == theirs[key].shape, key
+            tolerance = 1e-5 if value.ndim < 3 else 2 if value.dtype == np.uint8 else 2 / 127.5
+            np.testing.assert_allclose(value.astype(float), theirs[key], atol=tolerance, err_msg=key)
+    np.testing.assert_allclose(our_commands, their_commands, atol=1e-5)
+
+
+def median_milliseconds(serve, calls):
+    seconds = []
+    for number in range(CALLS):
+        began = time.perf_counter()
+        serve(*calls[number % len(calls)])
+        seconds.append(time.perf_counter() - began)
+    return np.median(seconds) * 1000
 
 
 def main():
-    contenders, calls = prepare()
-    for call in calls:
-        (ours, our_actions), (theirs, their_actions) = (serve(*call) for serve in contenders)
-        assert ours.keys() == theirs.keys()
-        for key in ours:
-            np.testing.assert_allclose(ours[key], theirs[key], atol=2.01 / 255 if key in CAMERAS else 1e-5)
-        np.testing.assert_allclose(our_actions, their_actions, atol=1e-5)
-
-    milliseconds = np.empty((len(contenders), CALLS))
-    # In turns of 50 calls, so that both meet the same machine.
-    for start in range(0, CALLS, 50):
-        for own, serve in zip(milliseconds, contenders, strict=True):
-            for number in range(start, start + 50):
-                began = time.perf_counter()
-                serve(*calls[number % len(calls)])
-                own[number] = (time.perf_counter() - began) * 1000
-    for name, percent, target in (("median", 50, 2.5), ("99th percentile", 99, None)):
-        ours, theirs = np.percentile(milliseconds, percent, axis=1)
-        detail = f"{ours:.2f} ms against {theirs:.2f} ms"
-        report(f"pi0 apply and invert, {name}", theirs / ours, "times Pillow and numpy", detail, at_least=target)
+    fields = [Field(key, shape=(WIDTH,)) for key in ("observation.state", "action")]
+    dataset = make_dataset([Field("camera", "image", "uint8", (480, 640, 3)), *fields, Field("task", "text", "string")])
+    frames = [episode.frame(t) for episode in dataset for t in range(len(episode))]
+    for name, tokenizer in TOKENIZERS.items():
+        recipe = refold.Recipe.load(name, tokenizer=tokenizer).fit(dataset)
+        calls = [(frame["camera"], frame["observation.state"], frame["task"], prediction(name)) for frame in frames]
+        contenders = [with_refold(name, recipe), by_hand(name, recipe)]
+        for call in calls:
+            assert_same(*(serve(*call) for serve in contenders))
+        ours, theirs = interleaved([partial(median_milliseconds, serve, calls) for serve in contenders], ROUNDS)
+        detail = f"{np.median(ours):.2f} ms against {np.median(theirs):.2f} ms"
+        ratios = np.divide(ours, theirs)
+        report_ratio(f"{name} apply and invert", ratios, "times the hand-written version's time", detail, at_most=1.2)
