@@ -44,7 +44,7 @@ class AppliedPrefix:
                 found = cls._from(history, number, steps, own, _pair(steps, applied, past_selections=True))
             except UsageError:  # The selection names keys that only the stored data has, or changes a later step.
                 found = cls._from(history, number, steps, own, _pair(steps, applied, past_selections=False))
-            is_same_recipe = bool(found.states) and len(found.matched) == len(applied)
+            is_same_recipe = bool(found.states) and len(found.matched) == len(applied) and not best.states
             does_more = len(found.matched) > len(best.matched)
             if is_same_recipe or (does_more and any(step.section != "fields" for step, _ in found.matched)):
                 best = found if len(found.matched) >= len(best.matched) else best
