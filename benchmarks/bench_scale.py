@@ -71,13 +71,13 @@ def cpu_seconds(*command):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def samples(*command, flags=()):
-    """How often py-spy finds a thread running, imports aside."""
+def samples(*command, flags=(), aside=()):
+    """How often py-spy finds a thread running, outside imports and the functions named in `aside`."""
     profile = fresh("profile")
     spy = [PY_SPY, "record", "--nonblocking", "--rate=400", "--format=raw", f"--output={profile}", *flags, "--"]
     subprocess.run([*spy, *map(str, command)], capture_output=True)  # It fails at times as its child ends.
     stacks = (line.rpartition(" ") for line in profile.read_text().splitlines())
-    return sum(int(count) for stack, _, count in stacks if "_find_and_load" not in stack)
+    return sum(int(count) for stack, _, count in stacks if not any(f in stack for f in ("_find_and_load", *aside)))
 
 
 def cost(what, source, frames, *flags):

@@ -37,6 +37,11 @@ OLD_LEROBOT = (
     "lerobot==0.3.3 datasets==3.6.0 huggingface-hub==0.34.4 dill==0.3.8 multiprocess==0.70.16 "
     "fsspec==2025.3.0 numpy==2.2.6"
 )
+# What `lerobot[lancedb-convert]==0.7.1` adds to that environment, laid over it likewise.
+LANCE = (
+    "lerobot-lancedb==0.3.1 lancedb==0.42.1 lance-namespace==0.13.0 lance-namespace-urllib3-client==0.13.0 "
+    "deprecation==2.1.0 pydantic==2.14.4 pydantic-core==2.50.5 annotated-types==0.8.0 typing-inspection==0.4.5"
+)
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"
 TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator"
@@ -117,16 +122,25 @@ def lerobot_environment():
     return folder
 
 
-def lerobot_python(release):
-    """The Python that has lerobot 0.7.1 or 0.3.3, and the variables to run it with."""
+def _laid_over_lerobot(name, packages):
     python = lerobot_environment() / "bin" / "python"
-    if release == "0.7.1":
-        return python, {}
-    with cached("lerobot-0.3.3", OLD_LEROBOT) as (folder, is_new):
+    with cached(name, packages) as (folder, is_new):
         if is_new:
             install = [UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", python, "--no-deps"]
-            subprocess.run([*install, "--target", folder, *OLD_LEROBOT.split()], check=True)
+            subprocess.run([*install, "--target", folder, *packages.split()], check=True)
     return python, {"PYTHONPATH": str(folder)}
+
+
+def lerobot_python(release):
+    """The Python that has lerobot 0.7.1 or 0.3.3, and the variables to run it with."""
+    if release == "0.7.1":
+        return lerobot_environment() / "bin" / "python", {}
+    return _laid_over_lerobot("lerobot-0.3.3", OLD_LEROBOT)
+
+
+def lance_python():
+    """The Python that has lerobot 0.7.1 with its Lance back end and converter, and the variables to run it with."""
+    return _laid_over_lerobot("lerobot-lance", LANCE)
 
 
 def run_offline(*command, env=None):

@@ -1,23 +1,52 @@
-"""Samples per second of lerobot's DataLoader, set up as its trainer does: lerobot_load.py SOURCE BATCH_SIZE."""
+"""lerobot's DataLoader, set up as its trainer does: lerobot_load.py SOURCE BATCH_SIZE plain|augmented.
+
+The source's metadata chooses the back end. Both fetch a batch in one call, through `__getitems__`.
+"""
 
 import sys
-import time
 
 import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.datasets.sampler import EpisodeAwareSampler
 from torchvision.transforms import v2
+from turns import take_turns
 
-source, batch_size = sys.argv[1], int(sys.argv[2])
-resize = v2.Resize((224, 224), v2.InterpolationMode.BILINEAR, antialias=True)
-dataset = LeRobotDataset("local/x", root=source, video_backend="torchcodec", return_uint8=True, image_transforms=resize)
+FPS, ACTIONS, SIZE = 30, 50, (224, 224)
+WORKERS = 2  # One for each core.
+TRANSFORMS = {
+    "plain": v2.Resize(SIZE, antialias=True),
+    # The crop is also the resize, so that a picture is resampled once, and its colours change at the small size.
+    "augmented": v2.Compose(
+        [v2.RandomResizedCrop(SIZE, (0.9, 0.9), (4 / 3, 4 / 3), antialias=True), v2.ColorJitter(0.2, 0.2, 0.2, 0.05)]
+    ),
+}
 
-rates = []
-# One worker for each core, and the trainer's default. The first epoch of each also starts the workers.
-for workers in (2, 4):
-    loader = torch.utils.data.DataLoader(dataset, batch_size, True, num_workers=workers, persistent_workers=True)
-    next(iter(loader))
-    began = time.perf_counter()
-    count = sum(len(batch["action"]) for batch in loader)
-    rates.append(count / (time.perf_counter() - began))
-    del loader
-print(max(rates))
+
+def batch_sizes(source, batch_size, transform):
+    dataset = LeRobotDataset(
+        "local/x",
+        root=source,
+        delta_timestamps={"action": [step / FPS for step in range(ACTIONS)]},
+        image_transforms=TRANSFORMS[transform],
+        video_backend="torchcodec",
+        return_uint8=True,
+    )
+    episodes = dataset.meta.episodes
+    loader = torch.utils.data.DataLoader(
+        dataset,
+        int(batch_size),
+        sampler=EpisodeAwareSampler(episodes["dataset_from_index"], episodes["dataset_to_index"], shuffle=True),
+        num_workers=WORKERS,
+        prefetch_factor=4,
+        persistent_workers=True,
+        multiprocessing_context="spawn",
+    )
+    while True:
+        for batch in loader:
+            assert batch["action"].shape[1] == ACTIONS
+            assert all(batch[key].shape[-2:] == SIZE for key in dataset.meta.camera_keys)
+            yield len(batch["action"])
+
+
+if __name__ == "__main__":
+    take_turns(batch_sizes(*sys.argv[1:]), burst=WORKERS)

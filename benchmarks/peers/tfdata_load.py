@@ -1,12 +1,12 @@
-"""Samples per second of a tuned tf.data input pipeline: tfdata_load.py SOURCE METHOD BATCH_SIZE."""
+"""A tuned tf.data input pipeline: tfdata_load.py SOURCE BATCH_SIZE plain|cached."""
 
 import sys
-import time
 from pathlib import Path
 
 import tensorflow as tf
+from turns import take_turns
 
-source, method, batch_size = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+source, batch_size, is_cached = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "cached"
 CAMERAS = ["steps/observation/image", "steps/observation/wrist_image"]
 VECTORS = ["steps/observation/state", "steps/action"]
 SPEC = {
@@ -17,7 +17,7 @@ SPEC = {
 
 def resize(sample):
     for key in CAMERAS:
-        pixels = tf.image.resize(tf.io.decode_jpeg(sample[key], channels=3), [224, 224], method, antialias=True)
+        pixels = tf.image.resize(tf.io.decode_jpeg(sample[key], channels=3), [224, 224], "bilinear", antialias=True)
         sample[key] = tf.saturate_cast(tf.round(pixels), tf.uint8)
     return sample
 
@@ -26,11 +26,9 @@ shards = tf.data.Dataset.from_tensor_slices(sorted(map(str, source.glob("*.tfrec
 episodes = shards.interleave(tf.data.TFRecordDataset, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)
 frames = episodes.map(lambda record: tf.io.parse_single_example(record, SPEC), tf.data.AUTOTUNE).unbatch()
 samples = frames.shuffle(200).map(resize, tf.data.AUTOTUNE, deterministic=False)
-pipeline = samples.batch(batch_size).prefetch(tf.data.AUTOTUNE)
-
-rates = []
-for _ in range(2):
-    began = time.perf_counter()
-    count = sum(len(batch[VECTORS[0]]) for batch in pipeline.as_numpy_iterator())
-    rates.append(count / (time.perf_counter() - began))
-print(max(rates))
+if is_cached:
+    # The resized pictures are kept in memory, where a full shuffle costs nothing. Counting them fills the cache.
+    samples = samples.cache()
+    samples = samples.shuffle(sum(1 for _ in samples))
+pipeline = samples.repeat().batch(batch_size).prefetch(tf.data.AUTOTUNE)
+take_turns(len(batch[VECTORS[0]]) for batch in pipeline)
