@@ -1,6 +1,7 @@
 """Runs where PyTorch, JAX and lerobot are installed beside refold: frameworks_side.py CHECK ARGUMENT..."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -38,6 +39,34 @@ def data_loader(folder, start_method):
         np.testing.assert_equal(as_numpy(iterable), expected[epoch])
     in_order = refold.Loader(refold.open(folder), loader.recipe, 5, seed=1, shuffle=False)
     np.testing.assert_equal(as_numpy(DataLoader(loader.samples(), batch_size=5, **workers)), list(in_order))
+
+
+def files_in(folder):
+    """A file that is written again is another inode, with another time."""
+    stats = {path: path.stat() for path in Path(folder).rglob("*") if path.is_file()}
+    return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+
+
+def shared_cache(folder, cache, start_method):
+    from torch.utils.data import DataLoader
+
+    dataset = refold.open(folder)
+    recipe = refold.Recipe.from_dict([{"resize": {"size": 24}}, *AUGMENTED]).fit(dataset)
+    expected = list(refold.Loader(dataset, recipe, 5, seed=1, workers=1))
+    batches = refold.Loader(dataset, recipe, 5, seed=1, workers=1, cache=cache).torch_iterable()
+    filled = files_in(cache)
+    blocks = [path for path in filled if path.name.isdigit()]
+    assert blocks
+    workers = {"num_workers": 2, "multiprocessing_context": start_method, "persistent_workers": True}
+    iterable = DataLoader(batches, batch_size=None, **workers)
+    np.testing.assert_equal(as_numpy(iterable), expected)
+    assert files_in(cache) == filled
+
+    # Workers that decoded for themselves would pass so far. These show whatever the files hold.
+    for block in blocks:
+        block.write_bytes(b"\1" * block.stat().st_size)
+    cameras = [key for key, field in dataset.schema.items() if field.kind == "image" and key in expected[0]]
+    assert {value for batch in as_numpy(iterable) for key in cameras for value in np.unique(batch[key])} == {1}
 
 
 def tensors(folder):

@@ -33,6 +33,11 @@ def test_pytorchs_data_loader_gives_the_loaders_batches(check, samples, tmp_path
     check("data_loader", samples / "data/lerobot/synth_multicam_depth_v30", start_method)
 
 
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_worker_processes_share_one_cache(check, tmp_path, start_method):
+    check("shared_cache", write_rlds(tmp_path / "data"), tmp_path / "cache", start_method)
+
+
 def test_jax_takes_batches_and_tensors_go_in(check, tmp_path):
     check("tensors", write_rlds(tmp_path))
 
