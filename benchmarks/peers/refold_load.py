@@ -36,7 +36,7 @@ def a_while(loader):
     end = time.perf_counter() + SECONDS
     for _ in batch_sizes(loader):
         if time.perf_counter() > end:
-            break
+            os._exit(0)  # A profile would count the interpreter's shutdown, all of it under the GIL.
 
 
 settings, job, *arguments = sys.argv[1:]
