@@ -98,7 +98,8 @@ class Step:
     def run(self, episode: Episode, *, on_robot: bool = False) -> Episode | None:
         earlier = episode.columns
         for position, op in enumerate(self.ops):
-            if on_robot and isinstance(op, Keep):
+            if on_robot and not op.runs_on_robot:
+                episode = episode.with_columns({k: c for k, c in episode.columns.items() if k not in op.flows})
                 continue
             if position and isinstance(op, Keep):  # It may read what the step has just written.
                 schema = functools.reduce(lambda schema, op: op.reshape(schema), self.ops[:position], self.before)
@@ -242,7 +243,7 @@ class Plan:
         present = set(given)
         for step in self.steps:
             for op in step.ops:
-                fed = {key for key, reads in op.flows.items() if present.issuperset(reads)}
+                fed = {key for key, reads in op.flows.items() if op.runs_on_robot and present.issuperset(reads)}
                 if fed and isinstance(op, AcrossFrames):
                     yield step, op
                 present = (present - set(op.flows)) | fed

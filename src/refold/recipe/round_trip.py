@@ -30,7 +30,9 @@ def round_trips(plan: Plan, scanner: Scanner) -> list[RoundTrip]:
     """For each field of numbers that `transforms` change, and that comes back."""
     start = next((i for i, step in enumerate(plan.steps) if step.section == "transforms"), len(plan.steps))
     steps = plan.steps[start:]
-    fields = list(filter(_holds_numbers, steps[0].before.values())) if steps else []
+    # A target that a step makes is the robot's command, whatever the source has under its key.
+    made = {key: step.after[key] for step in steps for op in step.ops if not op.runs_on_robot for key in op.flows}
+    fields = list(filter(_holds_numbers, {**steps[0].before, **made}.values())) if steps else []
     written = {key for step in steps for undo in step.undos for key in undo.op.flows}
     if not any(field.key in written for field in fields):
         return []

@@ -130,9 +130,13 @@ def _from_files(find: Callable[[str], Location | None], main: str, name: str) ->
     config: dict[str, Any] = {}
     for settings in filter(None, map(find, _CONFIG_FILES)):
         with located(file=settings):
-            config.update((key, value) for key, value in _parse(_read(settings)).items() if value is not None)
+            config.update((key, value) for key, value in read_json(settings).items() if value is not None)
     with located(file=file):
         return _from_json(_read(file), config)
+
+
+def read_json(file: Location) -> dict[str, Any]:
+    return _parse(_read(file))
 
 
 def _read(file: Location) -> str:

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class StepContext(NamedTuple):
 class Op(ABC):
     scope: Scope = "frame"
     """How much of the data it must see at once."""
+    runs_on_robot: ClassVar[bool] = True
+    """If not, what it would write is absent there, as a target is."""
 
     @property
     def is_random(self) -> bool:
@@ -277,6 +279,7 @@ class Keep(Op):
     rows: Callable[[Episode], Array] | None = None
     """A faster way to the same verdicts for a block of a table's rows: one bool for each."""
     scope: Scope = "episode"
+    runs_on_robot = False
 
     @property
     def takes_rows(self) -> bool:

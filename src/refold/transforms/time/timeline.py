@@ -25,7 +25,7 @@ _END_MARKERS = ("done", "next.done", "is_terminal")
 
 
 @dataclass(frozen=True)
-class _Cut(Keep):
+class Cut(Keep):
     """Also redoes the fields that only say where in its episode a frame is."""
 
     fps: float | None = None
@@ -92,7 +92,7 @@ class Trim(Transform):
             require_numbers(field)
             if field.per_episode or field.is_ragged or field.is_picture:
                 raise UsageError(f"`idle` takes numbers of one shape per frame, but {field.key!r} is not.")
-        yield _Cut(partial(self._kept, fields), fps=schema.fps)
+        yield Cut(partial(self._kept, fields), fps=schema.fps)
 
     def watched(self, schema: Schema) -> list[Field]:
         """The fields that `idle` means."""
@@ -153,7 +153,7 @@ class Subsample(Transform):
         every = self.every or self._every(schema.fps)
         if ends := [key for key, field in schema.items() if _is_outcome(field)]:
             yield Note(f"{listing(ends)}: a value that only a skipped frame has, as the last often does, is lost.")
-        yield _Cut(lambda episode: np.arange(0, len(episode), every), fps=schema.fps and schema.fps / every)
+        yield Cut(lambda episode: np.arange(0, len(episode), every), fps=schema.fps and schema.fps / every)
 
     def _every(self, rate: float | None) -> int:
         if rate is None:
