@@ -46,6 +46,9 @@ def inspect(
         if named := [(key, field.dimension_names) for key, field in dataset.schema.items() if field.dimension_names]:
             say("Dimensions:")
             say_table((key, listing(names, _MOST_NAMES)) for key, names in named)
+        if parts := [(key, part.describe()) for key, field in dataset.schema.items() for part in field.parts]:
+            say("Parts:")
+            say_table(parts)
         if contents.tasks:
             _say_tasks(contents)
         for steps in filter(None, facts["rewritten_by"]):

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
+from refold.data.parts import Parts, VectorPart, as_parts, parts_to_dict
 from refold.errors import DataError, UsageError, suggest
 
 Kind = Literal["image", "depth", "mask", "intrinsics", "boxes", "points", "text", "tokens", "category", "array"]
@@ -57,6 +58,8 @@ class Meaning:
     """A mixture made it up, since only other sources have it."""
     has_fill: bool
     """Some of its pixels may be padding."""
+    parts: Parts
+    """The named runs of a vector's dimensions, in order. Each has a `name`, a `span`, and perhaps a `form`."""
 
 
 @dataclass(frozen=True)
@@ -135,12 +138,14 @@ class Field(Meaning, Storage, Batching):
         native: Mapping[str, Any] | None = None,
         *,
         role: Role | None = None,
+        parts: Iterable[VectorPart] | Mapping[str, Mapping[str, Any]] = (),
     ) -> None:
         if role not in (None, *ROLES):
             raise UsageError(f"there is no role {role!r}. {suggest(str(role), ROLES)}", field=key)
         dtype = dtype if dtype in ("string", "opaque") else np.dtype(dtype).name
         shape, window, ahead, native = tuple(shape), tuple(window), tuple(ahead), native or {}
         names = None if names is None else tuple(names)
+        parts = as_parts(parts) if parts else ()
         given = locals()
         vars(self).update((name, given[name]) for name in self.__dataclass_fields__)
 
@@ -165,8 +170,13 @@ class Field(Meaning, Storage, Batching):
         return cls(*(getattr(self, name) for name in cls.__dataclass_fields__))
 
     def replace(self, *aspects: Meaning | Storage | Batching, **changes: Any) -> Field:
-        """A copy with other attributes, or with another field's whole `meaning`, `storage` or `batching`."""
+        """A copy with other attributes, or with another field's whole `meaning`, `storage` or `batching`.
+
+        A vector of another width loses its parts, unless they are given too.
+        """
         taken = {name: value for aspect in aspects for name, value in vars(aspect).items()}
+        if self.parts and self.shape[-1:] not in ((None,), tuple(changes.get("shape", self.shape))[-1:]):
+            taken.setdefault("parts", ())
         return dataclasses.replace(self, **{**taken, **changes})
 
     def derive(self, **stated: Any) -> Field:
@@ -240,7 +250,7 @@ class Field(Meaning, Storage, Batching):
         always = ("kind", "dtype", "shape", "role")
         stated = {name: getattr(self, name) for name in (*always, *self.__dataclass_fields__) if name != "key"}
         return {
-            name: list(value) if isinstance(value, tuple) else value
+            name: parts_to_dict(value) if name == "parts" else list(value) if isinstance(value, tuple) else value
             for name, value in stated.items()
             if name in always or value != getattr(_PLAIN, name)
         }

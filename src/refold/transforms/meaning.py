@@ -1,10 +1,13 @@
-"""What becomes of roles, dimension names and masks in a step. The plan applies this to every step, so none has to."""
+"""What becomes of roles, names, parts and masks in a step. The plan applies this to every step, so none has to."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from refold.data.field import Field, mask_key
+from refold.data.field import Field, last_name, mask_key
+from refold.data.parts import VectorPart, follow
 from refold.data.roles import USUAL_KEYS, can_have, guess_roles, with_usual_key
 from refold.data.schema import Schema
 from refold.transforms.base import require_unused
@@ -40,7 +43,8 @@ def _written(before: Schema, after: Schema, ops: Sequence[Op]) -> Iterator[Field
             is_unchanged = field.is_ragged and all(before.get(read, field).shape == field.shape for read in reads)
             fit = field.kind not in ("array", "tokens") or field.dimension_names or is_unchanged
             names = field.names if fit else None
-            yield field.replace(role=role, names=names, ahead=field.ahead[: len(field.window)])
+            parts = field.parts if field.kind in ("array", "tokens") and field.is_numeric else ()
+            yield field.replace(role=role, names=names, parts=parts, ahead=field.ahead[: len(field.window)])
 
 
 def window_masks_aside(before: Schema, ops: Sequence[Op]) -> Iterator[Move | Undo]:
@@ -55,14 +59,29 @@ def window_masks_aside(before: Schema, ops: Sequence[Op]) -> Iterator[Move | Und
             yield Undo(Move([(aside.key, mask)], drop=[aside.key]))
 
 
-def with_dimensions(vector: Field, runs: Sequence[tuple[Field | None, range]]) -> Field:
+def with_dimensions(vector: Field, runs: Sequence[tuple[Field | None, Sequence[int]]]) -> Field:
     """`vector`, made of these runs of other fields' dimensions, with what is known of each. None is padding.
 
     Slicing, joining and padding all come here. If any dimension has a name, the others get one such as `arm.0`.
     """
+    vector = vector.replace(parts=_parts(runs) if vector.shape else ())
     if not any(source and source.dimension_names for source, _ in runs):
         return vector.replace(names=None)
     return vector.replace(names=[_name(source, dim) for source, dims in runs for dim in dims])
+
+
+def _parts(runs: Sequence[tuple[Field | None, Sequence[int]]]) -> list[VectorPart]:
+    """Parts of one name from several fields are told apart by those fields' keys, as in `left.tool`."""
+    places: dict[Field, dict[int, int]] = {}
+    start = 0
+    for source, dims in runs:
+        if source and source.parts:
+            places[source] = {dim: start + step for step, dim in enumerate(dims)} | places.get(source, {})
+        start += len(dims)
+    found = [(source.key, part) for source, own in places.items() for part in follow(source.parts, own)]
+    names = Counter(part.name for _, part in found)
+    short = last_name if len({last_name(source.key) for source in places}) == len(places) else str
+    return [replace(part, name=f"{short(key)}.{part.name}") if names[part.name] > 1 else part for key, part in found]
 
 
 def _name(source: Field | None, dim: int) -> str:

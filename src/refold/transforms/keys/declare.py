@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from pydantic import NonNegativeInt, model_serializer
+from pydantic import NonNegativeInt, StrictInt, model_serializer
 
-from refold.data.field import Field, Kind, Role, describe_shape, shape_fits
+from refold.data.field import Field, Kind, Role, Shape, describe_shape, shape_fits
 from refold.data.kinds import INTRINSICS_SHAPES, attach_cameras, attach_rows
+from refold.data.parts import Form, VectorPart, overlap
 from refold.data.roles import can_have
 from refold.data.schema import Schema
 from refold.errors import UsageError, located
@@ -17,6 +18,26 @@ from refold.transforms.ops import Move, Part
 from refold.transforms.options import AnyDtype, Options, option
 
 _CAN_BE_NULL = ("role", "camera", "rows")
+
+
+class PartSpec(Options):
+    """What a recipe may say about a run of a vector's dimensions."""
+
+    span: StrictInt | tuple[StrictInt | None, StrictInt | None]
+    pose: Form | None = None
+    rotation: Form | None = None
+    unit: Literal["radians", "degrees"] | None = None
+
+    def part(self, name: str, width: int | None) -> VectorPart:
+        start, stop = (self.span, self.span + 1 or None) if isinstance(self.span, int) else self.span
+        if width is None and (stop is None or min(start or 0, stop) < 0):
+            raise UsageError(f"its width is not known, so count the span of {name!r} from 0, or state its `shape`.")
+        if width is not None and max(abs(start or 0), abs(stop or 0)) > width:
+            raise UsageError(
+                f"it has {width} dimensions, so the part {name!r} cannot be {[start, stop]}. Fix its span."
+            )
+        span = slice(start, stop).indices(width or stop or 0)[:2]
+        return VectorPart(name, span, self.pose, self.rotation, "degrees" if self.unit == "degrees" else None)
 
 
 class FieldSpec(Options):
@@ -32,11 +53,17 @@ class FieldSpec(Options):
     channels_first: bool | None = None
     shape: tuple[NonNegativeInt | None, ...] | None = None
     dtype: AnyDtype | None = None
+    parts: Mapping[str, PartSpec] | None = None
+
+    def __hash__(self) -> int:
+        return hash(tuple(tuple(sorted(own)) if isinstance(own, dict) else own for own in vars(self).values()))
 
     @model_serializer
     def stated(self) -> dict[str, Any]:
         """`camera: null` detaches a field, so there null differs from saying nothing."""
         given = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+        if self.parts:
+            given["parts"] = {name: part.model_dump(exclude_none=True) for name, part in self.parts.items()}
         return {name: value for name, value in given.items() if value is not None or name in _CAN_BE_NULL}
 
 
@@ -94,7 +121,7 @@ def _restated(field: Field, stated: Mapping[str, Any]) -> Field:
         raise UsageError(f"its shape is {describe_shape(field.shape)}, not {describe_shape(shape)}.")
     if stated.get("kind", field.kind) != field.kind:
         field = field.replace(camera=None)
-    field = field.replace(**{name: value for name, value in stated.items() if name != "shape"})
+    field = field.replace(**{name: value for name, value in stated.items() if name not in ("shape", "parts")})
     if need := unmet_need(field):
         raise UsageError(
             f"kind {field.kind} needs {need}, but it is {field.dtype} {describe_shape(field.shape)}. "
@@ -113,7 +140,16 @@ def _restated(field: Field, stated: Mapping[str, Any]) -> Field:
             f"it has {len(stated['names'])} names, but is {field.describe()}. Give {width}, "
             "or add `kind: category` if they are the names of classes."
         )
-    return field
+    return _with_parts(field, stated["parts"], shape) if "parts" in stated else field
+
+
+def _with_parts(field: Field, specs: Mapping[str, Any], shape: Shape) -> Field:
+    """Stated parts take the place of those that share a name or a dimension with them. Stating none removes all."""
+    if specs and not (field.is_numeric and field.shape and field.kind in ("array", "tokens")):
+        raise UsageError(f"only a vector of numbers has parts, but this is {field.describe()}. Remove `parts`.")
+    parts = [PartSpec(**spec).part(name, field.shape[-1] or shape[-1]) for name, spec in specs.items()]
+    kept = [old for old in field.parts if old.name not in specs and not any(overlap(old, new) for new in parts)]
+    return field.replace(parts=parts and parts + kept)
 
 
 def unmet_need(field: Field) -> str | None:

@@ -19,7 +19,7 @@ from refold.transforms.options import Keys, option
 from refold.transforms.vector.cast import convert
 
 Dims = tuple[StrictInt | StrictStr, ...]
-"""Positions on the last axis: numbers, which count from the end if negative, or the field's `names`."""
+"""Positions on the last axis: numbers, which count from the end if negative, or names of dimensions or parts."""
 
 VECTOR_KINDS: tuple[Kind, ...] = ("array", "category", "tokens")
 
@@ -71,11 +71,16 @@ def rounding_error(magnitude: Array, field: Field) -> Array:
 
 
 def positions(dims: Dims, field: Field, width: int) -> list[int]:
+    """A part's name stands for all its dimensions, unless a dimension has that name too."""
     found = []
-    for dim in dims:
+    parts: dict[int | str, Sequence[int | str]] = {
+        part.name: part.dims for part in field.parts if part.name not in (field.names or ())
+    }
+    for dim in (each for given in dims for each in parts.get(given, [given])):
         if isinstance(dim, str):
             if dim not in (field.names or ()):
-                hint = suggest(dim, field.names) if field.names else "It has no names, so give a number."
+                known = [*map(str, parts), *(field.names or ())]
+                hint = suggest(dim, known) if known else "It has no names, so give a number."
                 raise UsageError(f"{field.key!r} has no dimension {dim!r}. {hint}")
             places = [place for place, name in enumerate(field.names or ()) if name == dim]
             if len(places) > 1:  # Fitted recipes rely on the first being taken, so this is no error.

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from refold.data.field import Field
 from refold.data.values import Array
-from refold.errors import listing
+from refold.errors import UsageError, listing
 from refold.transforms.ops import Note
+from refold.transforms.vector.poses import how_to_declare
 
 # Words that say which vector a dimension is in, and not which joint it is.
 _DECORATION = re.compile(r"actions?|state|obs(ervation)?|target|goal|cmd|command|main|leader|follower|pos(ition)?")
@@ -38,12 +41,38 @@ def pair_by_name(field: Field, own: Array, state: Field) -> tuple[int, ...] | No
     return None
 
 
+def pair_beside_poses(field: Field, width: int, own: Array, state: Field, state_width: int) -> tuple[int, ...]:
+    """The state's dimension for each of `own`: by its part's name, by its own, or by its place among those left."""
+    found: dict[int, int] = {}
+    theirs = {part.name: part for part in state.parts if not part.form}
+    for part in field.parts:
+        if (other := theirs.get(part.name)) and not part.form and len(part.dims) == len(other.dims):
+            found |= zip(part.dims, other.dims, strict=True)
+    rest = [dim for dim in own.tolist() if dim not in found]
+    if rest and (by_name := pair_by_name(field, np.array(rest), state)):
+        found |= zip(rest, by_name, strict=True)
+    elif rest:
+        left, others = _left(field, width, found), _left(state, state_width, found.values())
+        if len(left) != len(others):
+            raise UsageError(
+                f"nothing says which dimensions of {state.key!r} go with {listing(rest)} of {field.key!r}. "
+                "List them under `skip`, declare parts of the same name and width in both, or give `state_dims`."
+            )
+        found |= zip(left, others, strict=True)
+    return tuple(found[dim] for dim in own.tolist())
+
+
+def _left(field: Field, width: int, paired: Iterable[int]) -> list[int]:
+    return sorted(set(range(width)).difference(paired, *(part.dims for part in field.parts if part.form)))
+
+
 def pairing_notes(field: Field, own: Array, state: Field, theirs: Array, *, is_stated: bool) -> Iterator[Note]:
     names, state_names = field.dimension_names, state.dimension_names
-    if rotation := [names[dim] for dim in own if names and _QUATERNION.search(names[dim])]:
+    undeclared = [dim for dim in own if not any(dim in part.rotation_dims for part in field.parts)]
+    if rotation := [names[dim] for dim in undeclared if names and _QUATERNION.search(names[dim])]:
         yield Note(
             f"{listing(rotation)} of {field.key!r} look like a quaternion, and the difference of two quaternions "
-            "is no rotation. List them under `skip`."
+            f"is no rotation. List them under `skip`, or declare the pose and set `frame`. {how_to_declare(field)}"
         )
     if is_stated or not names or not state_names:
         return

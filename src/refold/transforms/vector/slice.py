@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-from pydantic import FiniteFloat, StrictInt
+from pydantic import FiniteFloat, StrictInt, StrictStr
 
 from refold.data.field import Field, mask_key
 from refold.data.schema import Schema
@@ -38,8 +38,8 @@ class Slice(Transform):
     """
 
     key: str = option(about="The vector.")
-    into: Mapping[str, StrictInt | tuple[int | None, int | None]] = option(
-        about="Each new field with its [start, stop], as in Python, or with one dimension for a single number.",
+    into: Mapping[str, StrictInt | StrictStr | tuple[int | None, int | None]] = option(
+        about="Each new field with its [start, stop], as in Python, a part's name, or a single dimension.",
         min_length=1,
     )
     keep: bool = option(False, "Keep the vector too.")
@@ -49,7 +49,7 @@ class Slice(Transform):
         whole = pick_numbers(schema, [schema[self.key].key], VECTOR_KINDS)[0]
         if not whole.shape:
             raise UsageError(f"{whole.key!r} is a single number, and the step takes a vector. Use `rename`.")
-        width = width_of(whole) or self._implied_width()
+        width = width_of(whole) or self._implied_width(whole)
         whole = whole.replace(shape=(*whole.shape[:-1], width))
         places = {key: self._place(key, whole, width) for key in self.into}
         parts = [_part(whole, key, place) for key, place in places.items()]
@@ -75,17 +75,20 @@ class Slice(Transform):
             undo = Compute(whole, [*parts, *remembered], join, takes="arrays")
             yield Undo(undo, math.inf if lost else 0, after_storage=not remembered)
 
-    def _implied_width(self) -> int:
+    def _implied_width(self, whole: Field) -> int:
         """For a target that `apply` has not seen: the parts are taken to reach its end."""
-        spans = [(place, place + 1) if isinstance(place, int) else place for place in self.into.values()]
-        if any(stop is None or min(start or 0, stop) < 0 for start, stop in spans):
+        places = [place for place in self.into.values() if not isinstance(place, str)]
+        spans = [(place, place + 1) if isinstance(place, int) else place for place in places]
+        spans += [part.span for part in whole.parts]
+        if not spans or any(stop is None or min(start or 0, stop) < 0 for start, stop in spans):
             raise UsageError(f"the width of {self.key!r} is not known. {state_its_shape(self.key)}")
         return max(stop or 0 for _, stop in spans)
 
     def _place(self, key: str, whole: Field, width: int) -> int | slice:
         place = self.into[key]
-        if isinstance(place, int):
-            return positions((place,), whole, width)[0]
+        if isinstance(place, int | str):
+            dims = positions((place,), whole, width)
+            return dims[0] if isinstance(place, int) or place in (whole.names or ()) else slice(dims[0], dims[-1] + 1)
         if any(abs(end or 0) > width for end in place) or not range(width)[slice(*place)]:
             raise UsageError(f"{whole.key!r} has {width} dimensions, so {key!r} cannot be {list(place)}. Fix `into`.")
         return slice(*place)
