@@ -12,8 +12,16 @@ from scripts.public_surface import breaks, surface
 RELEASED = json.loads((Path(__file__).parent / "frozen" / "public_surface.json").read_text(encoding="utf-8"))
 
 
+# These presets did not do what their policies do. A recipe that was fitted from one keeps its own steps.
+CORRECTED_PRESETS = {
+    "gr00t": "a crop of 0.95 of each side in place of 230/256, and colour jitter",
+    "openvla": "episodes with no instruction are left out, and the camera is the one that OpenVLA takes",
+}
+
+
 def test_nothing_that_was_released_is_broken():
-    assert list(breaks(RELEASED, surface())) == []
+    found = [line.partition(" had fingerprint ")[0] for line in breaks(RELEASED, surface())]
+    assert found == [f"presets: {name}" for name in CORRECTED_PRESETS]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def gr00t(image):
         return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
 
     image = short_side(image)
-    height, width = (int(side * 230 / 256) for side in image.shape[:2])
+    height, width = (int(side * 0.95) for side in image.shape[:2])
     top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
     return {"front": short_side(image[top : top + height, left : left + width])}
 

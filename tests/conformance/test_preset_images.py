@@ -8,7 +8,6 @@ from PIL import Image
 
 import refold
 from refold import Field
-from refold.recipe.presets import POLICIES
 from refold.testing import make_dataset
 from scripts.environments import lerobot_python, run_offline, tfds_python
 from tests.conformance.tfds import NEW
@@ -41,7 +40,7 @@ def from_the_library(name, images, folder):
     return dict(np.load(folder / "out.npz"))
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", ["gr00t", "octo", "openvla", "pi0", "smolvla"])
 def test_the_images_are_within_the_stated_tolerance(name, images, tmp_path):
     fields = [Field(key, "image", "uint8", (8, 8, 3)) for key in ("front", "wrist")]
     fields += [Field(key, shape=(3,)) for key in ("observation.state", "action")]

@@ -178,7 +178,7 @@ class Gr00t:
 
     def image(self, image):
         image = short_side(image)
-        height, width = (int(side * 230 / 256) for side in image.shape[:2])
+        height, width = (int(side * 0.95) for side in image.shape[:2])
         top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
         return short_side(image[top : top + height, left : left + width])
 
@@ -228,4 +228,122 @@ class SmolVLA:
         return output[..., : len(self.mean["action"])] * self.std["action"] + self.mean["action"]
 
 
-POLICIES = {"openvla": OpenVLA, "pi0": Pi0, "octo": Octo, "gr00t": Gr00t, "smolvla": SmolVLA}
+class Pi05(Pi0):
+    def __init__(self, episodes, tokenizer):
+        chunks = np.concatenate([self.relative(e, t)[0] for e in episodes for t in range(len(e["action"]))])
+        self.tokenizer = tokenizer
+        self.bounds = {
+            "action": np.quantile(chunks, [0.01, 0.99], axis=0),
+            "state": np.quantile(pooled(episodes, "state"), [0.01, 0.99], axis=0),
+        }
+        low, high = self.bounds["action"]
+        self.spread = (high - low + 1e-6) / 2
+        self.mean = low + self.spread
+
+    def relative(self, episode, t):
+        """The difference is float32, as the recording is. That shows where a joint hardly moves."""
+        actions, real = super().relative(episode, t)
+        return actions.astype(episode["action"].dtype).astype(np.float64), real
+
+    def scaled(self, key, values):
+        low, high = self.bounds[key]
+        return (values - low) / (high - low + 1e-6) * 2 - 1
+
+    def bins(self, state):
+        return " ".join(map(str, np.digitize(state, np.linspace(-1, 1, 257)[:-1]) - 1))
+
+    def sample(self, episode, t):
+        (actions, real), state = self.relative(episode, t), self.scaled("state", episode["state"][t])
+        task = episode["task"][t].strip().replace("_", " ").replace("\n", " ")
+        ids, is_text = fill(self.tokenizer.encode(f"Task: {task}, State: {self.bins(state)};\nAction: ").ids, 200)
+        return {
+            **{name: black_bars(frames[t]) / 255 * 2 - 1 for name, frames in episode["images"].items()},
+            "state": widen(state, 32),
+            "action": widen(self.scaled("action", actions), 32),
+            "action_mask": real,
+            "task": ids,
+            "task_mask": is_text,
+        }
+
+
+class OpenVLAOFT:
+    def __init__(self, episodes, tokenizer):
+        self.tokenizer, self.seen = tokenizer, {key: pooled(episodes, key) for key in ("state", "action")}
+        self.bounds = {key: np.quantile(values, [0.01, 0.99], axis=0) for key, values in self.seen.items()}
+        self.arm = np.arange(self.seen["action"].shape[1]) < self.seen["action"].shape[1] - 1
+
+    def scaled(self, key, values, mask):
+        low, high = self.bounds[key]
+        scaled = np.where(mask, np.clip(2 * (values - low) / (high - low + 1e-8) - 1, -1, 1), values)
+        return np.where(np.ptp(self.seen[key], axis=0) == 0, 0, scaled)
+
+    def sample(self, episode, t):
+        actions, real = chunk(episode["action"], t, 8)
+        prompt = f"In: What action should the robot take to {episode['task'][t].lower()}?\nOut:"
+        ids, wrist = [*self.tokenizer.encode(prompt).ids, 29871], episode["images"].get("wrist_image")
+        return {
+            "wrist_image": np.zeros((224, 224, 3)),
+            **{name: centre(lanczos(frames[t], 224), 0.9) for name, frames in episode["images"].items()},
+            "wrist_image_mask": np.array(wrist is not None),
+            "state": self.scaled("state", episode["state"][t], True),
+            "action": self.scaled("action", actions, self.arm),
+            "action_mask": real,
+            "task": np.array(ids),
+            "task_mask": np.ones(len(ids), bool),
+        }
+
+    def commands(self, output, state):
+        low, high = self.bounds["action"]
+        return np.where(self.arm, (output + 1) / 2 * (high - low + 1e-8) + low, output)
+
+
+def standardised(image):
+    return ((image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)
+
+
+class ACT(SmolVLA):
+    def sample(self, episode, t):
+        actions, real = chunk(episode["action"], t, 100)
+        return {
+            **{name: standardised(frames[t]) for name, frames in episode["images"].items()},
+            "observation.state": (episode["state"][t] - self.mean["state"]) / (self.std["state"] + 1e-8),
+            "action": (actions - self.mean["action"]) / (self.std["action"] + 1e-8),
+            "action_mask": real,
+        }
+
+
+class Diffusion:
+    def __init__(self, episodes, tokenizer):
+        self.low = {key: pooled(episodes, key).min(axis=0) for key in ("state", "action")}
+        ranges = {key: np.ptp(pooled(episodes, key), axis=0) for key in self.low}
+        self.range = {key: np.where(values == 0, 1e-8, values) for key, values in ranges.items()}
+
+    def sample(self, episode, t):
+        length, seen, wanted = len(episode["action"]), [max(t - 1, 0), t], np.arange(t - 1, t + 63)
+        actions = episode["action"][wanted.clip(0, length - 1)]
+        observed = {
+            name: np.stack([standardised(frames[s]) for s in seen]) for name, frames in episode["images"].items()
+        }
+        observed["observation.state"] = 2 * (episode["state"][seen] - self.low["state"]) / self.range["state"] - 1
+        return {
+            **observed,
+            **{f"{key}_mask": np.array([t > 0, True]) for key in observed},
+            "action": 2 * (actions - self.low["action"]) / self.range["action"] - 1,
+            "action_mask": (wanted >= 0) & (wanted < length),
+        }
+
+    def commands(self, output, state):
+        return (output + 1) / 2 * self.range["action"] + self.low["action"]
+
+
+POLICIES = {
+    "act": ACT,
+    "diffusion": Diffusion,
+    "gr00t": Gr00t,
+    "octo": Octo,
+    "openvla": OpenVLA,
+    "openvla-oft": OpenVLAOFT,
+    "pi0": Pi0,
+    "pi05": Pi05,
+    "smolvla": SmolVLA,
+}

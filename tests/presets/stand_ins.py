@@ -49,9 +49,14 @@ def from_library(tokenizer):
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
-def load(name, tokenizer):
-    chosen = {"gr00t": None, "openvla": tokenizer}.get(name, tokenizer.parent / "short")
-    return refold.Recipe.load(name, tokenizer=chosen)
+def tokenizer_for(name, tokenizer):
+    if "- tokenize:" not in presets.text(name):
+        return None
+    return tokenizer if name.startswith("openvla") else tokenizer.parent / "short"
+
+
+def load(name, tokenizer, **options):
+    return refold.Recipe.load(name, tokenizer=tokenizer_for(name, tokenizer), **options)
 
 
 def uncommented(name, word):

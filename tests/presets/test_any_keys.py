@@ -7,6 +7,7 @@ import refold
 from refold import Field
 from refold.recipe.presets import POLICIES
 from refold.testing import make_dataset
+from tests.presets.stand_ins import load
 
 pytestmark = pytest.mark.filterwarnings("ignore::refold.RefoldWarning")
 
@@ -19,7 +20,7 @@ def test_a_preset_needs_no_edits(name, tokenizer):
             [Field(camera, "image", "uint8", (8, 8, 3)), *vectors, Field(text, "text", "string", role="instruction")]
         )
 
-    preset = refold.Recipe.load(name, tokenizer=None if name == "gr00t" else tokenizer)
+    preset = load(name, tokenizer)
     results = []
     for keys in [("cams/top", "joints", "cmd", "goal_text"), ("cams/top", "observation/state", "action", "task")]:
         dataset = dataset_of(*keys)

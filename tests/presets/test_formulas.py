@@ -20,12 +20,14 @@ from tests.presets.stand_ins import from_library, load, recordings, uncommented
 
 OPEN_TOKENIZERS = {
     "openvla": "openai-community/gpt2",
+    "openvla-oft": "openai-community/gpt2",
     "pi0": "openai-community/gpt2",
+    "pi05": "openai-community/gpt2",
     "octo": "google-t5/t5-base",
     "smolvla": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct",
 }
 # The most that a pixel may differ, out of 255: each resampling rounds on both sides.
-LEVELS = {"openvla": 2, "pi0": 2, "octo": 2, "gr00t": 2, "smolvla": 1}
+LEVELS = {"smolvla": 1, "act": 0, "diffusion": 0}
 
 
 @functools.cache
@@ -42,8 +44,11 @@ def demo():
 def plain_episodes(name, dataset, primary, wrist=None):
     schema = dataset.schema
     cameras = {key: key for key, field in schema.items() if field.kind == "image"}
-    if name in ("openvla", "octo"):
-        cameras = {"image": primary} if name == "openvla" else {"image_primary": primary, "image_wrist": wrist}
+    cameras = {
+        "openvla": {"image": primary},
+        "openvla-oft": {"image": primary, "wrist_image": wrist},
+        "octo": {"image_primary": primary, "image_wrist": wrist},
+    }.get(name, cameras)
     state, task = ("observation.state", "task") if "task" in schema else ("observation/state", "language_instruction")
     return [
         {
@@ -67,9 +72,10 @@ class _Frames:
 def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=3):
     episodes = plain_episodes(name, dataset, *cameras)
     policy = POLICIES[name](episodes, tokenizer)
+    numbers = [n for n, episode in enumerate(episodes) if any(episode["task"]) or not name.startswith("openvla")]
     recipe = recipe.fit(dataset)
     plan, rng = recipe.plan(dataset.schema), np.random.default_rng(0)
-    for number in range(min(checked, len(dataset))):
+    for number in numbers[:checked]:
         source = dataset[number]
         output, last = plan.run(source), len(source) - 1
         for t in sorted({0, max(0, last - 1), last}):
@@ -79,7 +85,9 @@ def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=
                 assert np.shape(found[key]) == np.shape(expected[key]), key
                 if field.kind == "image":
                     level = 1 if field.dtype == "uint8" else 2 / 255
-                    assert np.abs(found[key] - expected[key].astype(float)).max() <= LEVELS[name] * level + 1e-6, key
+                    assert (
+                        np.abs(found[key] - expected[key].astype(float)).max() <= LEVELS.get(name, 2) * level + 1e-6
+                    ), key
                 elif "float" in field.dtype:
                     np.testing.assert_allclose(found[key], expected[key], rtol=1e-5, atol=1e-5, err_msg=key)
                 else:
@@ -118,7 +126,7 @@ def test_on_the_demo_data(name, tokenizer, demo):
 def test_on_the_usual_datasets(name, folder, cameras, samples):
     dataset = refold.open(samples / "data" / folder, split="train")
     model = OPEN_TOKENIZERS.get(name)
-    recipe = refold.Recipe.load(name, tokenizer=model if name in ("openvla", "pi0") else None)
+    recipe = refold.Recipe.load(name, tokenizer=model if name.startswith(("openvla", "pi0")) else None)
     plain = model and plain_tokenizer(model)
     assert_follows_formulas(name, recipe, dataset, plain, *cameras, checked=1)
 

@@ -5,12 +5,13 @@ import pytest
 
 import refold
 from refold.recipe.presets import POLICIES
+from tests.presets.stand_ins import tokenizer_for
 from tests.support import write_rlds
 
 
 @pytest.mark.parametrize("name", [*POLICIES, "oxe/kuka"])
 def test_a_printed_copy_is_the_preset(name, cli, tokenizer, tmp_path):
-    own = None if name in ("gr00t", "oxe/kuka") else tokenizer
+    own = tokenizer_for(name, tokenizer)
     printed = cli("presets", name, *(["--tokenizer", own] if own else [])).out
     (tmp_path / "copy.yaml").write_text(printed)
     assert refold.Recipe.load(tmp_path / "copy.yaml") == refold.Recipe.load(name, tokenizer=own)
@@ -24,7 +25,10 @@ def test_the_enlarging_that_a_policy_needs_draws_no_warning(cli, tmp_path):
 
 
 def test_the_lists(cli):
-    assert [line.split()[0] for line in cli("presets").out.splitlines()[:6]] == [*POLICIES, "oxe/DATASET"]
+    assert [line.split()[0] for line in cli("presets").out.splitlines()[: len(POLICIES) + 1]] == [
+        *POLICIES,
+        "oxe/DATASET",
+    ]
     assert "only the successful episodes" in cli("presets", "oxe").out
 
 

@@ -6,12 +6,13 @@ import pytest
 import refold
 from refold.recipe.presets import POLICIES
 from tests.own_data import in_memory, take
+from tests.presets.stand_ins import load
 
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_preset_fits_without_edits(name, tokenizer):
     dataset = in_memory()
-    recipe = refold.Recipe.load(name, tokenizer=None if name == "gr00t" else tokenizer).fit(dataset)
+    recipe = load(name, tokenizer).fit(dataset)
     batch = next(iter(refold.Loader(dataset, recipe, batch_size=2)))
     assert len(batch["action"]) == 2 and "arm/targets" not in batch
 

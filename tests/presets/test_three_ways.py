@@ -13,6 +13,7 @@ from tests.support import psnr
 
 # JPEG at quality 95, and AV1 as LeRobot sets it up, over the whole picture.
 LEAST_DECIBELS = {"jpeg": 35, "video": 30}
+FITTED_BY_A_REWRITE = ("act", "diffusion", "octo", "openvla", "openvla-oft", "smolvla")
 
 
 def samples_of(dataset, recipe, count=None, **options):
@@ -26,8 +27,8 @@ def samples_of(dataset, recipe, count=None, **options):
 
 
 def served(dataset, recipe, count=None):
-    stream, found = recipe.stream(), []
-    for episode in dataset:
+    stream, found, plan = recipe.stream(), [], recipe.plan(dataset.schema)
+    for episode in (episode for episode in dataset if plan.run(episode) is not None):
         stream.reset()
         for t in range(len(episode)):
             found.append(stream.apply({key: value for key, value in episode.frame(t).items() if key != "action"}))
@@ -44,7 +45,7 @@ def assert_three_ways_agree(name, tokenizer, dataset, folder, codec=None, count=
     # The rewrite fits for itself, and the loader finds that state beside the data.
     refold.rewrite(dataset, folder / "stored", load(name, tokenizer))
     stored = refold.open(folder / "stored")
-    own_state = load(name, tokenizer) if name in ("openvla", "octo", "smolvla") else recipe
+    own_state = load(name, tokenizer) if name in FITTED_BY_A_REWRITE else recipe
     rewritten, from_loader = samples_of(stored, own_state, count)
     assert from_loader.statistics().keys() == recipe.statistics().keys()
 
@@ -57,7 +58,7 @@ def assert_three_ways_agree(name, tokenizer, dataset, folder, codec=None, count=
             if key in inputs:
                 np.testing.assert_array_equal(inputs[key], expected[key], err_msg=key, strict=field.is_numeric)
             if codec and field.kind == "image" and not np.array_equal(again[key], expected[key]):
-                scale = 1.0 if field.dtype == "uint8" else 127.5
+                scale = 1.0 if field.dtype == "uint8" else 57 if name in ("act", "diffusion") else 127.5
                 assert psnr(again[key] * scale, expected[key] * scale) > LEAST_DECIBELS[codec], key
             else:
                 np.testing.assert_array_equal(again[key], expected[key], err_msg=key, strict=field.is_numeric)

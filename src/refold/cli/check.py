@@ -23,6 +23,8 @@ def check(
     source: shared.Source,
     recipe: shared.RecipeFile = None,
     steps: shared.Steps = None,
+    statistics: shared.Statistics = None,
+    statistics_key: shared.StatisticsKey = None,
     html: Annotated[
         str | None, typer.Option(metavar="REPORT.html", help="Also write a report, as one file that opens offline.")
     ] = None,
@@ -47,7 +49,7 @@ def check(
             shared.check_outputs([html], dataset, recipe)
         return dataset
 
-    built = shared.build_recipe(recipe, steps)
+    built = shared.build_recipe(recipe, steps, statistics, statistics_key)
     with show_progress() as progress:
         result = check_source(open_dataset, built, full, workers, progress)
     findings = result.findings if isinstance(result, Check) else [result]

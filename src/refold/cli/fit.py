@@ -20,6 +20,8 @@ def fit(
     out: Annotated[str, typer.Option(metavar="FITTED.json", help="Where to save the fitted recipe.")],
     recipe: shared.RecipeFile = None,
     steps: shared.Steps = None,
+    statistics: shared.Statistics = None,
+    statistics_key: shared.StatisticsKey = None,
     split: Annotated[
         str | None, typer.Option(metavar="SPEC", help="Such as 'train[:10%]'. Default: train, or else all.")
     ] = None,
@@ -52,7 +54,7 @@ def fit(
     for layout, file in exported:
         if layout not in LAYOUTS or not file:
             raise UsageError(f"--export takes FORMAT=FILE, with one of {listing(LAYOUTS)}, but got {layout!r}.")
-    built = shared.build_recipe(recipe, steps)
+    built = shared.build_recipe(recipe, steps, statistics, statistics_key)
     dataset = shared.open_source(source, split, read_options, anonymous)
     shared.check_outputs([out, *(file for _, file in exported)], dataset, recipe)
     with open_engine(engine.value, workers, address) as running, show_progress() as progress:

@@ -17,6 +17,8 @@ def run(
     dest: shared.Dest,
     recipe: shared.RecipeFile = None,
     steps: shared.Steps = None,
+    statistics: shared.Statistics = None,
+    statistics_key: shared.StatisticsKey = None,
     to: shared.To = None,
     fps: Annotated[
         float | None, typer.Option(metavar="RATE", help="The source's frames per second, if it records none.")
@@ -45,7 +47,7 @@ def run(
     from refold.rewriting.planning import plan_job
     from refold.storage import as_location
 
-    built = shared.build_recipe(recipe, steps)
+    built = shared.build_recipe(recipe, steps, statistics, statistics_key)
     dataset = merge([shared.open_source(source, split, read_options, anonymous) for source in sources])
     options = {"images": True} if images else {}
     folder = as_location(dest)

@@ -42,6 +42,14 @@ RecipeFile = Annotated[
     str | None,
     typer.Option("--recipe", metavar="FILE|PRESET", help="A recipe in YAML or JSON, or a name from `refold presets`."),
 ]
+Statistics = Annotated[
+    str | None,
+    typer.Option("--statistics", metavar="FILE", help="A checkpoint's statistics, for --recipe to use unfitted."),
+]
+StatisticsKey = Annotated[
+    str | None,
+    typer.Option("--statistics-key", metavar="NAME", help="The dataset or embodiment, if that file has several."),
+]
 Steps = Annotated[
     list[str] | None,
     typer.Option("-t", "--transform", metavar="STEP", help="A step to add, like 'resize: {size: [256, 256]}'."),
@@ -84,12 +92,16 @@ def open_source(source: str, split: str | None, read_options: Sequence[str] | No
     return opening.open(source, **options)
 
 
-def build_recipe(file: str | None, steps: Sequence[str] | None) -> Recipe:
+def build_recipe(
+    file: str | None, steps: Sequence[str] | None, statistics: str | None = None, statistics_key: str | None = None
+) -> Recipe:
     from refold.recipe.files import parse_yaml
     from refold.recipe.recipe import Recipe
     from refold.recipe.steps import parse_steps
 
-    recipe = Recipe.load(file) if file is not None else Recipe()
+    if file is None and (statistics or statistics_key):
+        raise UsageError("--statistics goes with --recipe. A step of -t takes them as its option `statistics`.")
+    recipe = Recipe() if file is None else Recipe.load(file, statistics=statistics, statistics_key=statistics_key)
     added = []
     for text in steps or ():
         with located(file=f"-t {text!r}"):

@@ -48,10 +48,14 @@ class Schema(Mapping[str, Field]):
         return "Schema(\n" + "".join(f"  {key}: {field.describe()}\n" for key, field in self.items()) + ")"
 
     def match(self, patterns: Iterable[str]) -> list[Field]:
-        """The fields that these names or globs pick, each once. One that picks nothing is an error."""
+        """The fields that these names or globs pick, each once. One that picks nothing is an error.
+
+        `!GLOB` picks those that GLOB does not.
+        """
         picked: dict[str, Field] = {}
         for pattern in patterns:
-            keys = [pattern] if pattern in self else [key for key in self if fnmatchcase(key, pattern)]
+            glob, negated = pattern.removeprefix("!"), pattern.startswith("!")
+            keys = [pattern] if pattern in self else [key for key in self if fnmatchcase(key, glob) != negated]
             if not keys and any(key.startswith(f"{pattern}/") for key in self):
                 raise MissingKeyError(f"{pattern!r} is a group of fields. Did you mean '{pattern}/*'?")
             picked.update((key, self[key]) for key in keys or [pattern])

@@ -17,6 +17,7 @@ from refold.recipe.migration import as_first_released
 from refold.recipe.plan import Plan, Step, make_plan
 from refold.recipe.steps import Listed, States, list_steps, parse_recipe
 from refold.recipe.stored_inverse import StoredInverse, UndoConversion, computed_keys, visible
+from refold.transforms.keys.choose import Choose
 from refold.transforms.ops import Keep, Move
 
 
@@ -53,7 +54,10 @@ class AppliedStep:
         return getattr(self.listed.transform, "state", None)
 
     def is_same_as(self, other: Listed) -> bool:
-        return bool(self.listed.transform.identity() == other.transform.identity())
+        ours, theirs = self.listed.transform, other.transform
+        if isinstance(ours, Choose) and isinstance(theirs, Choose):
+            return ours.does_the_same(theirs, self.bound.before)
+        return bool(ours.identity() == theirs.identity())
 
     def is_repeated_by(self, other: Listed, bound: Step, shared_keys: frozenset[str]) -> bool:
         """Whether `other` would do once more what this did. `shared_keys` are those that both change."""

@@ -24,6 +24,11 @@ from refold.transforms.meaning import settle_meaning, window_masks_aside
 from refold.transforms.ops import Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
 
 _SCOPES: tuple[Scope, ...] = ("frame", "episode", "window", "batch")
+_ROBOTS_PART = {
+    "action": "undo it on each command that `invert` gives",
+    "state": "do the same to each state before `apply`",
+}
+_KEEP_VALUES = ("action_from_state", "cast", "concat", "pad_dims", "matching dimensions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,12 +167,32 @@ class Plan:
             for note in step.notes:
                 if about_storage or not note.about_storage:
                     yield replace(note, text=f"{step.label}: {note.text}")
+        yield from self._left_to_the_robot()
         for key, (label, _) in self.stepwise.items():
             yield Note(
                 f"{label}: it comes before the window on {key!r}, so each step of a chunk is relative to its own "
                 "frame, and `invert` takes one step at a time. For chunks relative to the present frame, move it "
                 "after `window`."
             )
+
+    def _left_to_the_robot(self) -> Iterator[Note]:
+        """A step of `prepare` that changes an action or a state is missing on the robot, where nothing would fail."""
+        steps = [step for step in self.steps if step.section != "transforms"]
+        changed: dict[str, list[str]] = {}
+        for step in steps:
+            for op in step.ops:
+                own = [] if isinstance(op, Move) or step.name in _KEEP_VALUES else [step.label]
+                flows = op.flows.items()
+                changed |= {
+                    key: [*(label for r in reads for label in changed.get(r, ())), *own] for key, reads in flows
+                }
+        for key, field in steps[-1].after.items() if steps else ():
+            if field.role in _ROBOTS_PART and (labels := ", ".join(dict.fromkeys(changed.get(key, ())))):
+                yield Note(
+                    f"{labels}: it changes the values of the {field.role} {key!r}, and `prepare` never runs on the "
+                    f"robot. Unless it only repairs the recordings, the robot must {_ROBOTS_PART[field.role]}. "
+                    "Move it to `transforms` to have that done for you."
+                )
 
     @cached_property
     def stepwise(self) -> Mapping[str, tuple[str, int]]:

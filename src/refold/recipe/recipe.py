@@ -22,6 +22,7 @@ from refold.recipe.apply import Server
 from refold.recipe.dimension_order import check_fitted_names
 from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in
+from refold.recipe.imported_statistics import with_statistics
 from refold.recipe.invert import invert_outputs
 from refold.recipe.migration import migrated, pairs_by_name
 from refold.recipe.mixture import Mixture
@@ -65,13 +66,32 @@ class Recipe:
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
     @classmethod
-    def load(cls, path: PathLike, *, tokenizer: PathLike | None = None) -> Recipe:
-        """Read a YAML or JSON file, or a preset by its name. `tokenizer` takes the place of a preset's own."""
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        tokenizer: PathLike | None = None,
+        statistics: PathLike | None = None,
+        statistics_key: str | None = None,
+    ) -> Recipe:
+        """Read a YAML or JSON file, or a preset by its name. `tokenizer` takes the place of a preset's own.
+
+        `statistics` is a checkpoint's file of openpi, OpenVLA, GR00T or LeRobot, which `normalize` then uses in
+        place of fitting. `statistics_key` names the dataset or the embodiment, where the file has several.
+        """
+        if statistics is None and statistics_key is not None:
+            raise UsageError("a key of the statistics chooses within their file, so give that too.")
         data, origin = read_file_or_preset(path, tokenizer)
         with located(file=origin):
             if data is None:
                 raise UsageError("the recipe is empty. Add steps under `transforms:`.")
-            return cls.from_dict(data)
+            recipe = cls.from_dict(data)
+        if statistics is None:
+            return recipe
+        if any(fit.states for fit in recipe.fits.values()):
+            raise UsageError("it is fitted, so it has its statistics. Give the recipe as it was before.", file=origin)
+        steps = with_statistics(recipe.transforms, statistics, statistics_key, is_preset=isinstance(origin, str))
+        return dataclasses.replace(recipe, transforms=steps)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any] | Sequence[Any]) -> Recipe:

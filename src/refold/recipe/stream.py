@@ -10,10 +10,11 @@ import numpy as np
 
 from refold.data.column import ArrayColumn
 from refold.data.episode import Episode
-from refold.data.field import Field
+from refold.data.field import Field, describe_shape
 from refold.data.values import Array, box, concatenate, is_boxed, resolve
 from refold.errors import DataError, UsageError, listing, warn
 from refold.recipe.apply import Server
+from refold.recipe.observe import to_array
 from refold.recipe.plan import Plan
 from refold.recipe.trace import Trace
 
@@ -28,10 +29,13 @@ class Stream:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._frames: deque[dict[str, Array]] = deque()
+        self._predicted: list[Array] = []
+        """What is left of each chunk that `ensemble` has been given, the oldest first."""
 
     def reset(self) -> None:
-        """Forget the earlier frames, so that the next one starts an episode."""
+        """Forget the earlier frames and predictions, so that the next frame starts an episode."""
         self._frames.clear()
+        self._predicted.clear()
 
     def apply(self, observation: Mapping[str, Any]) -> tuple[dict[str, Any], Trace]:
         """Run the recipe on the next frame. A target whose window reaches into the future is left out."""
@@ -69,6 +73,33 @@ class Stream:
         return answer
 
     __call__ = apply
+
+    def ensemble(self, commands: Any = None, decay: float = 0.01) -> Array:
+        """ACT's temporal ensembling: the command for this step, averaged over all the chunks that reach it.
+
+        Call it once at every step, with the chunk that `invert` gave, whose first row is for this step, or with
+        nothing where the policy did not run. The oldest prediction weighs 1, and the i-th after it exp(-decay * i).
+        It averages number by number, which is wrong for an angle that wraps or a quaternion that changes sign.
+        """
+        chunks = self._predicted
+        if commands is not None:
+            chunk = np.array(to_array(commands))
+            if chunk.dtype == object or chunk.ndim != 2 or not chunk.size:
+                raise UsageError(
+                    f"`ensemble` takes one chunk of numbers, (steps, dimensions), and this is {chunk.dtype} "
+                    f"{describe_shape(chunk.shape)}. Pass the action that `invert` gave, without a batch axis."
+                )
+            if chunks and chunk.shape[1] != chunks[0].shape[1]:
+                raise DataError(f"this chunk has {chunk.shape[1]} dimensions, and the last had {chunks[0].shape[1]}.")
+            if not np.isfinite(chunk).all():
+                raise DataError("this chunk holds NaN or infinity, which is no command. Discard it.")
+            chunks = [*chunks, chunk]
+        if not chunks:
+            raise UsageError("no chunk reaches this step. Run the policy, and pass its commands.")
+        self._predicted = [chunk[1:] for chunk in chunks if len(chunk) > 1]
+        weights = np.exp(-decay * np.arange(len(chunks)))
+        mean: Array = weights @ np.array([chunk[0] for chunk in chunks]) / weights.sum()
+        return mean.astype(np.result_type(chunks[-1].dtype, np.float32))
 
 
 def _inputs_of(plan: Plan, key: str) -> set[str]:

@@ -13,7 +13,7 @@ from refold.errors import UsageError, listing
 from refold.recipe.presets.open_x import DATASETS, SHORT_NAMES
 from refold.storage import PathLike
 
-POLICIES = ("gr00t", "octo", "openvla", "pi0", "smolvla")
+POLICIES = ("act", "diffusion", "gr00t", "octo", "openvla", "openvla-oft", "pi0", "pi05", "smolvla")
 OPEN_X = "oxe/"
 
 

@@ -1,9 +1,10 @@
 # GR00T N1.7: images 256 on the short side, chunks of 16 actions, and vectors clipped to -1 and 1 and padded to 132.
 #
-# It reproduces the newer processor's scaling, its resize and crop, and its plain lower-case instruction.
+# It reproduces the newer processor's scaling, its resize, crop and colour jitter, and its plain lower-case instruction.
 # It leaves to the model's code: the chat template and the tokens, which its backbone makes from the text and the
 # images together; padding the chunk to the model's 40 steps; the embodiment's id; and dropping the state at random.
-# It differs in that each camera gets its own random crop, and that chunks which pass the end of an episode are kept, masked.
+# It differs in that each camera is augmented on its own, that hue turns in YIQ and not in HSV, and that chunks which
+# pass the end of an episode are kept, masked.
 
 transforms:
   # YOUR KEYS. Each name takes the first of its candidates that the dataset has, or else the field with that role.
@@ -33,9 +34,10 @@ transforms:
   - normalize: {<<: *bounds, keys: [state]}
   - pad_dims: {keys: [action, state], width: 132, add_mask: true}
 
-  # 230 of 256 pixels a side. On the robot this crop is the centre.
-  - random_crop: {fraction: 0.8984375}
+  # On the robot this crop is the centre, and the colours stay.
+  - random_crop: {fraction: 0.95}
   - resize: {size: [256, 256], fit: outside, interpolation: overlap, upscale: true}
+  - color_jitter: {brightness: 0.3, contrast: 0.4, saturation: 0.5, hue: 0.08}
 
   - lowercase: {keys: [task]}
   - remove_punctuation: {keys: [task]}

@@ -8,6 +8,7 @@
 
 prepare:
   # Octo's gripper is the last dimension, with 1 for open and 0 for closed. Take the line that your data needs.
+  # `invert` does not undo it, so after LIBERO's the robot must turn 1 into -1, and 0 into 1, itself.
   # - binarize: {keys: [action], dims: [-1], method: settled}           # Bridge: between 0 and 1 while it moves
   # - binarize: {keys: [action], dims: [-1], threshold: 0, flip: true}  # LIBERO: -1 for open, 1 for closed
 

@@ -7,6 +7,7 @@
 
 prepare:
   # OpenVLA's gripper is the last dimension, with 1 for open and 0 for closed. Take the line that your data needs.
+  # `invert` does not undo it, so after LIBERO's the robot must turn 1 into -1, and 0 into 1, itself.
   # - binarize: {keys: [action], dims: [-1], method: settled}           # Bridge: between 0 and 1 while it moves
   # - binarize: {keys: [action], dims: [-1], threshold: 0, flip: true}  # LIBERO: -1 for open, 1 for closed
 
@@ -15,8 +16,14 @@ transforms:
   # All other fields are dropped.
   - choose:
       cameras:
-        # The third-person view. The last candidate is the only camera that is not on the wrist.
-        image: [observation/image, observation/image_0, "*/rgb_static", "*/agentview*", "*/exterior_image_1_left", "!*wrist*"]
+        # The view that OpenVLA takes from each Open X dataset. Failing those, the only camera that is not on the
+        # wrist, or else the only camera.
+        image: [
+          observation/highres_image, observation/image, observation/image_0, "*/rgb_static", "*/agentview*",
+          "*/exterior_image_1_left", observation/front_rgb, observation/rgb, observation/image_1,
+          observation/image_side_1, observation/image_left, observation/image_front, observation/static_image,
+          observation.images.image, observation.images.image_0, "!*wrist*", "*",
+        ]
       keys:
         action: [action]
         task: [language_instruction, task, observation/natural_language_instruction]
@@ -32,6 +39,8 @@ transforms:
       invert_epsilon: false
       clip: true
       constant: zero_unused
+  # Episodes with no instruction are left out. They count towards the statistics, as in OpenVLA.
+  - filter: {where: task, frames: any}
 
   # On the robot this crop is the centre. Remove both steps for a checkpoint that was trained without augmentation.
   - random_resized_crop: {scale: 0.9, interpolation: bilinear}

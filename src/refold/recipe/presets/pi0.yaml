@@ -2,7 +2,7 @@
 #
 # It reproduces openpi's transforms: deltas, statistics fitted to the chunks, the resize, the prompt and the padding.
 # It leaves to the model's code: which camera goes into which of its three slots, the masks of unused slots, and
-# augmentation, which pi0 does inside the model. A robot's own conversions, such as ALOHA's gripper, go in `prepare`.
+# augmentation, which pi0 does inside the model.
 
 targets: [action, actions]  # What only training has.
 
@@ -16,12 +16,14 @@ transforms:
         action: [action, actions]
         task: [language_instruction, task, observation/natural_language_instruction]
 
+  # YOUR UNITS. Conversions such as ALOHA's gripper go here, so that `apply` does them on the robot and `invert` undoes
+  # them. Under `prepare` they would not run there, and the commands would come out in the wrong units.
+
   - resize: {size: [224, 224], fit: pad, size_rounding: down, interpolation: bilinear, upscale: true}
   - window: {keys: [action], future: 50}
   # YOUR ROBOT. `skip` lists the grippers, which stay absolute: [6, 13] for ALOHA, and [] for none.
   # Remove the step if the actions are relative already, as Bridge's are.
   - delta: {keys: [action], state: state, skip: [-1]}
-  # For pi0.5's scaling, use `method: quantile`.
   - normalize: {keys: [action, state], method: mean_std, epsilon: 1e-6}
   - pad_dims: {keys: [action, state], width: 32}
   - to_float: {range: [-1, 1]}

@@ -71,6 +71,13 @@ class Choose(Transform):
             if mask_key(name) not in schema:
                 yield Compute(Field(mask_key(name), dtype="bool"), [], partial(bool, name in sources))
 
+    def does_the_same(self, other: Choose, schema: Schema) -> bool:
+        """Whether the two come to the same fields, as a preset and its later correction mostly do."""
+        try:
+            return self.optional == other.optional and self._sources(schema) == other._sources(schema)
+        except UsageError:
+            return False
+
     def _sources(self, schema: Schema) -> dict[str, str]:
         """Each name with the dataset's key for it."""
         images = [key for key, field in schema.items() if field.kind == "image" and not field.per_episode]

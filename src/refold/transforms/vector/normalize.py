@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import model_validator
@@ -46,10 +46,13 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
 
     per_step: bool = option(False, "After `window`: each step of the chunk has statistics of its own.")
     skip_padding: bool = option(False, "After `window`: fit without the positions that are false in `KEY_mask`.")
-    statistics: str | Mapping[str, Mapping[str, Any]] | None = option(
-        None, "In place of fitting: a file of OpenVLA, openpi or LeRobot, or its content. A saved recipe embeds it."
+    dtype: Literal["float32", "float64"] | None = option(
+        None, "Of the result. By default float32, or float64 for a field that is."
     )
-    dataset: str | None = option(None, "Which dataset's statistics, where the file has several.")
+    statistics: str | Mapping[str, Mapping[str, Any]] | None = option(
+        None, "In place of fitting: a file of OpenVLA, openpi, GR00T or LeRobot, or its content, which is saved."
+    )
+    dataset: str | None = option(None, "Which dataset's or embodiment's statistics, where the file has several.")
     entries: Mapping[str, str] | None = option(None, "A field's name in `statistics`, by key, where it is unusual.")
 
     @model_validator(mode="before")
@@ -119,7 +122,7 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
         for field in self.fields(schema):
             found, treated = self.statistics_of(field)
             field = field.replace(shape=(*field.shape[:-1], len(treated))) if field.shape else field
-            scaled = float_field(field).replace(unit=None)
+            scaled = float_field(field.replace(dtype=self.dtype or field.dtype)).replace(unit=None)
             forward, backward = self.maps(found, treated)
             steps = self.per_step and bool(field.window)
             run = partial(_run, field=field, treated=treated, steps=steps)

@@ -1,4 +1,4 @@
-"""Statistics in the JSON files of OpenVLA, openpi and LeRobot."""
+"""Statistics in the files of OpenVLA, openpi, GR00T and LeRobot."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import functools
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refold.data.field import Role
 from refold.data.schema import Schema
-from refold.errors import DataError, UsageError, listing, located, suggest, warn
+from refold.errors import DataError, UsageError, listing, located, require, suggest, warn
 from refold.statistics import Moments
 from refold.storage import Location, PathLike, as_location
 from refold.utils import limits
@@ -20,6 +20,8 @@ from refold.utils import limits
 Entry = Mapping[str, Any]
 """The statistics of one field, such as `mean` or `q01`, each a list with a number for every dimension."""
 LAYOUTS = ("openvla", "openpi", "lerobot")
+RELATIVE_ACTION = "relative_action"
+"""GR00T's entry for the action after `delta`, with a row for each step of the chunk."""
 
 _STATISTIC = re.compile(r"min|max|mean|std|mask|count|q[\d.]+")
 _OCTO_NAMES = {"p01": "q01", "p99": "q99"}
@@ -43,8 +45,8 @@ def usual_names(key: str, role: Role | None = None) -> list[str]:
     return [key, key.replace("/", "."), *_FILE_NAMES.get(role or _role_in_files(key), ())]
 
 
-def read_statistics(path: PathLike | Location, dataset: str | None) -> dict[str, Entry]:
-    """The entries of a file in any of the layouts. `dataset` chooses where it holds several sets."""
+def read_statistics(path: PathLike | Location, dataset: str | None, how: str = "`dataset: NAME`") -> dict[str, Entry]:
+    """The entries of a file in any of the layouts. `dataset` chooses among several sets, and users say it by `how`."""
     file = as_location(path)
     info = file.info()
     if info is None or file.is_folder():
@@ -52,22 +54,24 @@ def read_statistics(path: PathLike | Location, dataset: str | None) -> dict[str,
     with located(file=file):
         if info.size > limits.METADATA_BYTES:
             raise DataError(f"it is past the limit of {limits.METADATA_BYTES >> 20} MiB.")
-        data = _merged_episodes(file) if file.name.endswith(".jsonl") else file.read_json()
-        return entries_of(data, dataset)
+        read = {"jsonl": _merged_episodes, "safetensors": _tensors}.get(file.name.rpartition(".")[2])
+        return entries_of(read(file) if read else file.read_json(), dataset, how)
 
 
-def entries_of(data: Any, dataset: str | None) -> dict[str, Entry]:
+def entries_of(data: Any, dataset: str | None, how: str = "`dataset: NAME`") -> dict[str, Entry]:
     data = data.get("norm_stats", data) if isinstance(data, Mapping) else {}
-    sets = {name: found for name, inner in _items(data) if (found := _entries(inner))}
+    sets = {name: found for name, inner in _items(data) if (found := _entries(inner) or _groups(inner))}
     if sets and dataset is None and len(sets) > 1:
-        raise UsageError(f"it has statistics of {listing(sets)}. Say which with `dataset: NAME`.")
+        raise UsageError(f"it has statistics of {listing(sets)}. Say which with {how}.")
     if dataset is not None and dataset not in sets:
         raise UsageError(f"it has no dataset {dataset!r}. {suggest(dataset, sets) if sets else 'Remove the option.'}")
-    entries = sets[dataset or next(iter(sets))] if sets else _entries(data)
+    chosen = sets[dataset or next(iter(sets))] if sets else _entries(data)
+    entries = _joined(chosen) if isinstance(chosen, _Groups) else chosen
     if not entries:
         raise UsageError(
             "it holds no statistics. Give OpenVLA's dataset_statistics.json, openpi's norm_stats.json, "
-            "LeRobot's stats.json, or a mapping such as {action: {mean: [...], std: [...]}}."
+            "GR00T's statistics.json, LeRobot's stats.json or normalizer_processor.safetensors, "
+            "or a mapping such as {action: {mean: [...], std: [...]}}."
         )
     return entries
 
@@ -83,6 +87,52 @@ def _entries(data: Any) -> dict[str, Entry]:
         entry = {name: v for name, v in named.items() if _STATISTIC.fullmatch(name) and not isinstance(v, Mapping)}
         if entry:
             entries[key] = {name: v.tolist() if hasattr(v, "tolist") else v for name, v in entry.items()}
+    return entries
+
+
+class _Groups(NamedTuple):
+    """One embodiment of GR00T, which has an entry for each group of joints, in the model's order."""
+
+    state: dict[str, Entry]
+    action: dict[str, Entry]
+    relative_action: dict[str, Entry]
+
+
+def _groups(data: Any) -> _Groups | None:
+    given = dict(_items(data))
+    given = dict(_items(given.get("statistics", given)))  # Older releases' metadata.json.
+    groups = _Groups(*(_entries(given.get(name)) for name in _Groups._fields))
+    return groups if groups.action else None
+
+
+def _joined(groups: _Groups) -> dict[str, Entry]:
+    def join(entries: list[Entry]) -> Entry:
+        joined = {}
+        for name in (name for name in entries[0] if name != "count" and all(name in entry for entry in entries)):
+            runs = [np.array(entry[name], np.float64, ndmin=1) for entry in entries]
+            steps = np.broadcast_shapes(*(run.shape[:-1] for run in runs))
+            joined[name] = np.concatenate([np.broadcast_to(r, (*steps, r.shape[-1])) for r in runs], -1).tolist()
+        return joined
+
+    relative = {name: groups.relative_action.get(name, entry) for name, entry in groups.action.items()}
+    named = {"state": groups.state, "action": groups.action, RELATIVE_ACTION: groups.relative_action and relative}
+    try:
+        return {name: join([*entries.values()]) for name, entries in named.items() if entries}
+    except (ValueError, TypeError) as error:
+        raise DataError(f"the statistics of its groups cannot be joined ({error}). Restore the file.") from None
+
+
+def _tensors(file: Location) -> dict[str, Entry]:
+    """The state of LeRobot's normalizer, whose tensors are called FEATURE.STATISTIC."""
+    library = require("safetensors", "lerobot")
+    try:
+        tensors = require("safetensors.numpy", "lerobot").load(file.read())
+    except (library.SafetensorError, KeyError) as error:
+        raise DataError(f"this is not the state of LeRobot's normalizer ({error}). Restore the file.") from None
+    entries: dict[str, Any] = {}
+    for name, values in sorted(tensors.items()):
+        key, _, statistic = name.rpartition(".")
+        entries.setdefault(key, {})[statistic] = values
     return entries
 
 
