@@ -7,7 +7,7 @@ from refold.testing import check_transform
 from tests.support import recipe, run_steps
 
 STATES = [np.float32(np.random.default_rng(length).normal(size=(length, 3))) for length in (5, 1, 4)]
-FIELDS = {"state": {"names": ["x", "y", "gripper"], "unit": "m"}}
+FIELDS = {"state": {"names": ["x", "y", "gripper"], "unit": "m", "parts": {"arm": {"span": [0, 2]}}}}
 CHUNKS = ["action_from_state", {"window": {"keys": ["action"], "future": 2}}, {"delta": {"keys": ["action"]}}]
 
 
@@ -21,6 +21,7 @@ def test_the_action_is_the_next_state_and_the_last_holds_still():
         np.testing.assert_array_equal(episode["action"], [*states[1:], states[-1]])
         action = episode.schema["action"]
         assert (action.role, action.names, action.unit) == ("action", ("x", "y", "gripper"), "m")
+        assert [(part.name, part.span) for part in action.parts] == [("arm", (0, 2))]
         assert episode.schema["state"].role == "state"
 
 

@@ -1,6 +1,7 @@
 import json
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,7 +111,7 @@ def test_a_fit_to_a_sample_still_covers_all_the_data(monkeypatch):
     assert fast.fit(np.array_split(rounded, 7), 10, 300) == whole
     coder = fast.FastCoder(whole)
     assert coder.size <= 300
-    restored = [coder.decode(ids.tolist(), 1, 32)[0] for ids in coder.encode(rounded)]
+    restored = [coder.decode(ids.tolist(), 1, 32)[0] for ids in coder.encode(rounded[:, None] / 10)[0]]
     np.testing.assert_allclose(restored, rounded / 10)
 
 
@@ -167,3 +168,16 @@ def test_fit_and_check_report_the_error_in_the_robots_units(cli, tmp_path):
     worst = np.abs(idct(coefficients / 10, axis=1, norm="ortho") * deviation + mean - chunks).max()
     assert f"{worst:.3g}" in fitted.out
     assert f"at most {worst:.3g}" in cli("check", tmp_path / "data", "--recipe", tmp_path / "fitted.json").out
+
+
+def test_check_counts_all_clamped_coefficients(cli, folder, tmp_path):
+    episodes = [{"action": np.full((frames, 2), [-9, 0], np.float32)} for frames in (4, 3)]
+    refold.rewrite(refold.from_episodes(episodes, fps=10), tmp_path / "data", to="rlds")
+    recipe(WINDOW, step(folder)).save(tmp_path / "recipe.json")
+    assert "clamps 7 coefficients in all" in cli("check", tmp_path / "data", "--recipe", tmp_path / "recipe.json").out
+
+
+def test_a_tokenizer_that_version_1_fitted_gives_the_same_ids():
+    frozen = refold.Recipe.load(Path(__file__).parents[1] / "frozen/fast_tokens_v1.json")
+    outputs, _ = frozen.apply({"action": np.float32([[0.5, -0.5], [0.25, 0], [0, 0], [0, 0.1]])})
+    assert outputs["action"].tolist() == [29, 23, 29, 21, 26, 23, 41]

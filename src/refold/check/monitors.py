@@ -17,12 +17,12 @@ from refold.check.values import as_matrix, dimension_name, is_low_dim, leaves, r
 from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX, Field
 from refold.data.values import Array
-from refold.errors import listing
+from refold.errors import counted, listing
 from refold.media.warp import Warp
 from refold.recipe.plan import Plan, Step
 from refold.transforms.base import Transform
 from refold.transforms.image.geometry import Geometric
-from refold.transforms.limits import ComputeWithLimits, IdRanges, TextLimit, ValueRange
+from refold.transforms.limits import Clamping, ComputeWithLimits, IdRanges, TextLimit, ValueRange
 
 _EXPECTED_CLIPPING = 0.05
 _BARELY = 0.25
@@ -93,7 +93,7 @@ class RangeMonitor(Monitor):
         matrix = read_matrix(before, self.field)
         values = matrix.reshape(len(before), *self.field.window, *self._shape)
         low, high, clips, _ = self.limits
-        slack = 1e-6 * (np.abs(low) + np.abs(high))
+        slack = 1e-6 * (np.abs(np.nan_to_num(low)) + np.abs(np.nan_to_num(high)))
         outside = ((values < low - slack) | (values > high + slack)) & clips
         ids = []
         if self.ranges:
@@ -139,6 +139,28 @@ class RangeMonitor(Monitor):
             finding = self._finding("tokens-barely-used", message, ranges.instead)
             # `first` is where a value was clipped, which has nothing to do with this.
             yield dataclasses.replace(finding, split=None, episode=None, frame=None, is_expected=not finding.fix)
+
+
+@dataclasses.dataclass
+class ClampMonitor(Monitor):
+    """For a step that clamps what it works out from the values."""
+
+    limit: Clamping
+    clamped: int = 0
+
+    def measure(self, before: Episode, after: Episode, result: BlockResult) -> Any:
+        key = self.field.key
+        counts = np.concatenate([self.limit.per_frame(before.read([key], run)[key]) for run in before.chunks([key])])
+        return int(counts.sum()), self._place(before, counts > 0, result)
+
+    def add(self, measurement: Any) -> None:
+        self.clamped += measurement[0]
+        self.first = self.first or measurement[1]
+
+    def findings(self) -> Iterator[Finding]:
+        if self.clamped:
+            message = f"clamps {counted(self.clamped, self.limit.noun)} in all."
+            yield self._finding("values-clipped", message, self.limit.instead)
 
 
 @dataclasses.dataclass
@@ -222,6 +244,8 @@ def monitors_of(plan: Plan) -> list[Monitor]:
                 limits: dict[type, Any] = {type(limit): limit for limit in op.limits()}
                 if ValueRange in limits and is_low_dim(op.reads[0]):
                     monitors.append(RangeMonitor(*site, op.reads[0], limits[ValueRange], limits.get(IdRanges)))
+                if Clamping in limits:
+                    monitors.append(ClampMonitor(*site, op.reads[0], limits[Clamping]))
                 if TextLimit in limits:
                     monitors.append(TextMonitor(*site, op.reads[0], limits[TextLimit]))
         if isinstance(listed.transform, Geometric):

@@ -17,12 +17,11 @@ from refold.recipe.recipe import Recipe
 from refold.recipe.round_trip import RoundTrip
 from refold.recipe.steps import Fit, parse_steps
 from refold.transforms.base import FittedTransform
-from refold.transforms.ops import Keep
 
 
 def without_inverse(plan: Plan) -> Iterator[Finding]:
     for step in plan.steps:
-        changes = [op for op in step.ops if not isinstance(op, Keep)]
+        changes = [op for op in step.ops if op.runs_on_robot]
         if step.section == "transforms" and step.inverse == "none" and changes:
             keys = [*dict.fromkeys(key for op in changes for key in op.flows if key in step.after)]
             effect = "cannot bring back what it removes"

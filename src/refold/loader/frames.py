@@ -26,13 +26,14 @@ from refold.loader.identity import SourceIdentity
 from refold.loader.pictures import CachedPictures
 from refold.recipe.plan import Plan, Step
 from refold.storage.cache import Entry, cache_folder
-from refold.transforms.across_frames import FromColumns, OtherFrames
+from refold.transforms.across_frames import IS_SAMPLE, FromColumns, OtherFrames
 from refold.transforms.ops import Compute, Computed, Move
 
 SampleSeed = Callable[[int], tuple[int, ...]]
 Deliver = Callable[[Frames, Mapping[str, Array]], None]
 
 _CHUNK_BYTES = 16 << 20
+_CHUNK_FRAMES = 1 << 20
 
 
 class SourceFrames:
@@ -56,9 +57,12 @@ class SourceFrames:
         self._identity = SourceIdentity(dataset)
         self._flat = FlatColumns(self._episodes, self._identity, cache or cache_folder())
         self.cached: list[CachedPictures] = []
+        self._frames = int(self._episodes.starts[-1])
+        self._chosen: _Chosen | None = None
 
     def __len__(self) -> int:
-        return int(self._episodes.starts[-1])
+        """The number of samples. Until `wire`, every frame counts as one."""
+        return self._frames if self._chosen is None else self._chosen.count
 
     def close(self) -> None:
         self._episodes.close()
@@ -66,20 +70,24 @@ class SourceFrames:
     def wire(self, keys: Sequence[str]) -> None:
         """Get ready to read these keys."""
         stored = {key: ByEpisode(self._episodes, field) for key, field in self._on_frames.input.items()}
-        needed = {each for column in self._outputs(stored, keys).values() for each in ancestry(column)}
-        flat = self._flat.open([c.field for c in stored.values() if c in needed and _can_be_flat(c)])
+        outputs, is_sample = self._outputs(stored, keys)
+        needed = {each for column in outputs.values() for each in ancestry(column)}
+        read = needed.union(ancestry(is_sample) if is_sample else ())
+        flat = self._flat.open([c.field for c in stored.values() if c in read and _can_be_flat(c)])
         self._keys_of = {column: key for key, column in (stored | flat).items()}
-        self._columns = self._outputs(stored | flat, keys)
+        self._columns, is_sample = self._outputs(stored | flat, keys)
+        self._chosen = _Chosen(is_sample, self._frames) if is_sample else None
         self.is_flat = all(key in flat for key, column in stored.items() if column in needed)
         """Nothing is decoded, so there is no gain in sharing a batch among threads."""
         if self._cache:
             self._columns = with_cached_pictures(self._columns, partial(self._cached, self._cache / "pictures"))
         self._read_alone = [key for key, column in self._columns.items() if _is_random_across_frames(column)]
 
-    def _outputs(self, stored: Mapping[str, Column], keys: Sequence[str]) -> dict[str, Column]:
-        whole = self._on_frames.run(Episode(self._on_frames.input, stored, len(self), starts=self._episodes.starts))
+    def _outputs(self, stored: Mapping[str, Column], keys: Sequence[str]) -> tuple[dict[str, Column], Column | None]:
+        """The columns of these keys, and the one that says where samples start, if a step makes it."""
+        whole = self._on_frames.run(Episode(self._on_frames.input, stored, self._frames, starts=self._episodes.starts))
         assert whole is not None
-        return {key: whole.columns[key] for key in keys}
+        return {key: whole.columns[key] for key in keys}, whole.columns.get(IS_SAMPLE.key)
 
     def _cached(self, root: Path, column: Column, field: Field) -> Column:
         positions = sorted({each.context.position for each in ancestry(column) if isinstance(each, Computed)})
@@ -89,7 +97,7 @@ class SourceFrames:
             entry = Entry(root / f"{secrets.token_hex(6)}-temporary-{secrets.token_hex(8)}", is_durable=False)
             weakref.finalize(self, _remove, entry.folder, os.getpid())
         create = partial(self._identity.create, entry, f"{field.key}, {field.describe()}")
-        self.cached.append(CachedPictures(column, field, len(self), entry, create))
+        self.cached.append(CachedPictures(column, field, self._frames, entry, create))
         return self.cached[-1]
 
     def _describe(self, column: Column) -> Any:
@@ -100,8 +108,9 @@ class SourceFrames:
     def read(self, indices: Frames, seed: SampleSeed | None, deliver: Deliver) -> None:
         """Hand over the values of these samples, a few at a time, with their positions among `indices`.
 
-        `seed` takes a sample's index. Without it, random steps are in evaluation mode.
+        `seed` takes a sample's frame. Without it, random steps are in evaluation mode.
         """
+        indices = indices if self._chosen is None else self._chosen.frames_of(indices)
         step = max(1, _CHUNK_BYTES // max(1, sum(column.frame_bytes for column in self._columns.values())))
         for start in range(0, len(indices), step):
             chunk = np.arange(start, min(start + step, len(indices)))
@@ -134,6 +143,24 @@ class SourceFrames:
             frame = (index if frame is None else frame) - start
         error.place = {**self._episodes[position].place, **error.place, "frame": frame}
         return error
+
+
+class _Chosen:
+    """The frames at which samples start, held as runs, so that the map is small for any number of frames."""
+
+    def __init__(self, is_sample: Column, frames: int) -> None:
+        chunks = (np.arange(start, min(start + _CHUNK_FRAMES, frames)) for start in range(0, frames, _CHUNK_FRAMES))
+        flags = np.concatenate([Reading().get(is_sample, chunk) for chunk in chunks])
+        starts, stops = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).T
+        if not len(starts):
+            raise UsageError("every frame lies in a pause. Loosen the limits of `skip_pauses`.")
+        self._ends = np.cumsum(stops - starts)
+        self._skipped_before = stops - self._ends
+        self.count = int(self._ends[-1])
+
+    def frames_of(self, samples: Frames) -> Frames:
+        frames: Frames = samples + self._skipped_before[self._ends.searchsorted(samples, side="right")]
+        return frames
 
 
 def _needs_one_episode(step: Step) -> bool:

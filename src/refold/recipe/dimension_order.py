@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import ClassVar
-
-import numpy as np
 
 from refold.data.field import order_of
 from refold.data.schema import Schema
@@ -14,7 +12,8 @@ from refold.errors import UsageError, listing, warn
 from refold.recipe.plan import Plan
 from refold.recipe.steps import Listed
 from refold.transforms.base import FittedTransform, Transform
-from refold.transforms.ops import Compute, Note, Part
+from refold.transforms.ops import Note, Part
+from refold.transforms.vector.select_dims import picking
 
 Names = Mapping[str, tuple[str, ...]]
 
@@ -37,11 +36,10 @@ class Reorder(Transform):
     def bind(self, schema: Schema) -> Iterable[Part]:
         for key, names in self.names.items():
             if key in schema and (order := order_of(schema[key].dimension_names, names)):
-                take = partial(np.take, indices=order, axis=-1)
-                yield Compute(schema[key].replace(names=names), [schema[key]], take, takes="arrays")
+                yield picking(schema[key], order)
                 yield Note(
                     f"{key!r} is put in the order of {self.whose}: {listing(names)}. "
-                    "`apply` takes that order too, and `invert` gives it."
+                    "`apply` takes that order too, and `invert` gives it. To state the order, use `select_dims`."
                 )
 
 
@@ -56,7 +54,9 @@ def check_fitted_names(plan: Plan, start: int, fitted: Schema) -> None:
             for key in sorted(reads & differing.keys()):
                 told = f"it was fitted to {key!r} as {listing(differing[key])}, but here that is {listing(found[key])}."
                 if order_of(found[key], differing[key]):
-                    raise UsageError(f"{told} Fit the recipe to this dataset.", step=listed.label)
+                    line = f"select_dims: {json.dumps({'keys': [key], 'dims': differing[key]}, ensure_ascii=False)}"
+                    remedy = f"Fit the recipe to this dataset, or first rewrite that with `{line}`."
+                    raise UsageError(f"{told} {remedy}", step=listed.label)
                 warn(f"{listed.label}: {told} They are matched by position.")
 
 

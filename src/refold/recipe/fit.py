@@ -14,6 +14,7 @@ from refold.errors import UsageError, located, warn
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.scanning import Scanner
 from refold.recipe.steps import Fit, Listed, States
+from refold.transforms.across_frames import samples_among
 from refold.transforms.base import FittedTransform, Prepare
 from refold.transforms.ops import blame
 from refold.transforms.vector.normalize import Normalize
@@ -48,7 +49,7 @@ def _scan(
 
 def _read(plan: Plan, keys: Sequence[str], prepare: Prepare | None, source: Episode) -> Iterator[Mapping[str, Array]]:
     if (output := plan.run(source)) is not None:
-        for frames in output.chunks(keys):
+        for frames in filter(len, (samples_among(chunk, output) for chunk in output.chunks(keys))):
             values = output.read(keys, frames)
             yield prepare(values, frames) if prepare else values
 

@@ -18,7 +18,7 @@ from refold.data.schema import Schema
 from refold.errors import UsageError, located, warn
 from refold.recipe.portable import PortableStep
 from refold.recipe.steps import Listed, States
-from refold.transforms.across_frames import AcrossFrames
+from refold.transforms.across_frames import IS_SAMPLE, AcrossFrames
 from refold.transforms.base import Transform
 from refold.transforms.meaning import settle_meaning, window_masks_aside
 from refold.transforms.ops import Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
@@ -79,7 +79,7 @@ class Step:
     @cached_property
     def _kept(self) -> frozenset[str]:
         """The keys that outlive the step."""
-        return frozenset([*self.after, *self.trace_keys])
+        return frozenset([*self.after, *self.trace_keys, IS_SAMPLE.key])
 
     @cached_property
     def undo_reads(self) -> frozenset[str] | None:

@@ -16,6 +16,7 @@ from refold.data.values import Array, dense, elements, resolve
 from refold.recipe.invert import undo_step
 from refold.recipe.plan import Plan, Step
 from refold.recipe.scanning import Scanner
+from refold.transforms.across_frames import samples_among
 from refold.transforms.ops import Compute
 
 
@@ -78,7 +79,7 @@ def _unwound(episode: Episode, steps: Sequence[Step]) -> Episode:
 def _differences(before: Episode, after: Episode, fields: Sequence[Field]) -> Iterator[tuple[str, Array]]:
     both = [field for field in fields if field.key in before.columns and field.key in after.columns]
     changed = {field.key: field for field in both if before.columns[field.key] is not after.columns[field.key]}
-    for frames in after.chunks(changed) if changed else ():
+    for frames in filter(len, (samples_among(chunk, after) for chunk in after.chunks(changed))) if changed else ():
         reading = Reading()
         given, restored = (episode.read(changed, frames, reading) for episode in (before, after))
         yield from ((key, errors) for key in changed for errors in _errors(given, restored, changed[key]))

@@ -20,6 +20,8 @@ from refold.tokens.tokenizer import Tokenizer
 _CONFIG_FILE = "processor_config.json"
 _CODES = 0xD800
 """Each coefficient is a character, and from here on code points are not all characters."""
+_BLOCK = 12_000
+"""Coefficients. Fresh memory for larger temporaries would cost more than the arithmetic."""
 _MOST_TRAINED_ON = 1 << 22
 """Coefficients. Past that, merges are learnt from evenly spaced chunks."""
 
@@ -66,23 +68,23 @@ def read_folder(name: str) -> FastDefinition:
 
 
 @functools.lru_cache(maxsize=8)
-def cosines(steps: int) -> Array:
-    """The orthonormal DCT-II as a matrix, with a row for each frequency. Its transpose is its inverse."""
+def cosines(steps: int, scale: float = 1) -> Array:
+    """The orthonormal DCT-II as a matrix, with a row for each frequency. Unscaled, its transpose is its inverse."""
     frequency, step = np.ogrid[:steps, :steps]
     basis: Array = np.cos(np.pi * frequency * (2 * step + 1) / (2 * steps)) * np.sqrt(2 / steps)
     basis[0] = np.sqrt(1 / steps)
-    return basis
+    return basis * scale
 
 
 def coefficients(chunks: Array, scale: float) -> Array:
     """(..., H, D) finite numbers as rows of H * D whole ones, the lowest frequency first."""
     *lead, steps, width = chunks.shape
-    rounded: Array = np.rint(cosines(steps) @ np.ascontiguousarray(chunks, np.float64) * scale)
-    return rounded.reshape(math.prod(lead), steps * width)
+    scaled: Array = cosines(steps, scale) @ np.ascontiguousarray(chunks, np.float64)
+    return np.rint(scaled, out=scaled).reshape(math.prod(lead), steps * width)
 
 
 def _as_texts(codes: Array) -> list[str]:
-    text, length = codes.astype("<u4").tobytes().decode("utf-32-le"), codes.shape[1]
+    text, length = codes.astype("<u2").tobytes().decode("utf-16-le"), codes.shape[1]
     return [text[row * length : (row + 1) * length] for row in range(len(codes))]
 
 
@@ -107,28 +109,32 @@ class FastCoder:
         self._tokenizer = Tokenizer(Definition(format="tokenizers", text=pruned), None, False)
         self._ids = np.array([*ids.values()], np.int64)
         self._bytes = {id: bytes(map(byte_of.__getitem__, token)) for token, id in ids.items()}
-        self._dropped = bytes(byte for symbol, byte in byte_of.items() if symbol not in vocabulary)
+        lacking = {byte for symbol, byte in byte_of.items() if symbol not in vocabulary}
+        self._is_lost = np.array([*(not lacking.isdisjoint(chr(code).encode()) for code in range(_CODES)), True])
+        self._first_lost = int(self._is_lost.argmax())
         self.pad_id = max(self._bytes) + 1 if 0 in self._bytes else 0
 
-    def encode(self, rounded: Array) -> list[Array]:
-        """The ids for each row of `coefficients`. Those under `min_token` are raised to it, as FAST does."""
-        codes = np.maximum(rounded - self.min_token, 0)
-        if codes.max(initial=0) >= _CODES:
-            raise self._no_symbol(codes.max())
-        texts = _as_texts(codes)
-        if self._dropped and self._loses(whole := "".join(texts)):
-            raise self._no_symbol(ord(next(filter(self._loses, whole))))
-        return [self._ids.take(row) for row in self._tokenizer.encode(texts, add_special=False)]
+    def encode(self, chunks: Array) -> tuple[list[Array], int]:
+        """The ids for each of (N, H, D) chunks, and how many coefficients were raised to `min_token`, as FAST does."""
+        texts: list[str] = []
+        clamped, size = 0, max(1, _BLOCK * len(chunks) // max(1, chunks.size))
+        for start in range(0, len(chunks), size):
+            codes = coefficients(chunks[start : start + size], self.scale)
+            codes -= self.min_token
+            if codes.min(initial=0) < 0:
+                clamped += int(np.count_nonzero(codes < 0))
+                codes = codes.clip(0)
+            if codes.max(initial=0) >= self._first_lost:
+                self._require_symbols(codes)
+            texts += _as_texts(codes)
+        return [self._ids.take(row) for row in self._tokenizer.encode_arrays(texts)], clamped
 
-    def _loses(self, text: str) -> bool:
-        data = text.encode()
-        return len(data.translate(None, self._dropped)) < len(data)
-
-    def _no_symbol(self, code: float) -> DataError:
-        return DataError(
-            f"the tokenizer has no symbol for the coefficient {code + self.min_token:.0f}, and would drop it. "
-            "Normalise the actions first, or leave `tokenizer` out and fit one to this data."
-        )
+    def _require_symbols(self, codes: Array) -> None:
+        if (lost := self._is_lost[codes.clip(0, _CODES).astype(np.intp)]).any():
+            raise DataError(
+                f"the tokenizer has no symbol for the coefficient {codes[lost][0] + self.min_token:.0f}, and "
+                "would drop it. Normalise the actions first, or leave `tokenizer` out and fit one to this data."
+            )
 
     def decode(self, ids: Sequence[int], steps: int, width: int) -> Array:
         """One chunk. The row may end in padding."""

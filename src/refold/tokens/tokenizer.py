@@ -7,6 +7,9 @@ import reprlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from refold.data.values import Array
 from refold.errors import DataError, UsageError, require
 from refold.tokens import clip
 from refold.tokens.definition import Definition
@@ -65,6 +68,13 @@ class Tokenizer:
         # Most frames of an episode repeat its instruction.
         rows = dict(zip(distinct, self._encode_each([*distinct], add_special), strict=True))
         return [rows[text] for text in texts]
+
+    def encode_arrays(self, texts: Sequence[str]) -> list[Array]:
+        """Without special tokens, for texts that a program made and that need no checking."""
+        encodings = self._encode(texts, add_special_tokens=False)
+        if encodings and hasattr(encodings[0], "ids_dlpack"):  # Since tokenizers 1.0. It spares a list of Python ints.
+            return [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        return [np.array(encoding.ids, np.int64) for encoding in encodings]
 
     def _encode_each(self, texts: Sequence[str], add_special: bool) -> list[list[int]]:
         texts = clip.clean(texts) if self._is_clip else texts

@@ -14,7 +14,15 @@ from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX
 from refold.data.values import Array, Frames, box, unbox
 from refold.errors import UsageError
-from refold.transforms.ops import Scope, StepContext, Write, blame, require_planned
+from refold.transforms.ops import Scope, StepContext, Write, blame, require_planned, scratch
+
+IS_SAMPLE = scratch("is a sample", dtype="bool")
+"""Where an episode has this column, training starts a sample only at its true frames. Later steps pass it on."""
+
+
+def samples_among(frames: Frames, episode: Episode) -> Frames:
+    column = episode.columns.get(IS_SAMPLE.key)
+    return frames if column is None else frames[Reading().get(column, frames)]
 
 
 @dataclass(frozen=True)

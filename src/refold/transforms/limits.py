@@ -41,7 +41,16 @@ class IdRanges(NamedTuple):
     instead: Instead = None
 
 
-Limit = ValueRange | TextLimit | IdRanges
+class Clamping(NamedTuple):
+    """The step clamps something that it works out from its input."""
+
+    noun: str
+    per_frame: Callable[[Array], Array]
+    """How many, for each frame of these values."""
+    instead: Instead = None
+
+
+Limit = ValueRange | TextLimit | IdRanges | Clamping
 
 
 @dataclass(frozen=True, kw_only=True)

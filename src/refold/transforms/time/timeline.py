@@ -107,7 +107,7 @@ class Trim(Transform):
     def _kept(self, fields: list[Field], episode: Episode) -> Frames | bool:
         frames = np.arange(len(episode))[self.start : self.stop]
         if fields and len(frames):
-            values = np.concatenate([_numbers(episode, field, frames) for field in fields], axis=1)
+            values = np.concatenate([numbers_in(episode, field, frames) for field in fields], axis=1)
             first, last = (values[0], values[-1]) if self.rest == "still" else (0, 0)
             # A NaN is not known to be idle.
             left, right = (np.flatnonzero(~(np.abs(values - at) <= self.threshold).all(axis=1)) for at in (first, last))
@@ -123,7 +123,7 @@ def _is_outcome(field: Field) -> bool:
     return not field.per_episode and (field.role in ("reward", "success") or field.key in _END_MARKERS)
 
 
-def _numbers(episode: Episode, field: Field, frames: Frames) -> Array:
+def numbers_in(episode: Episode, field: Field, frames: Frames) -> Array:
     values = dense(episode.read([field.key], frames)[field.key], field)
     if values is None:
         raise DataError("some frames have no value, so it cannot show whether they are idle.", field=field.key)

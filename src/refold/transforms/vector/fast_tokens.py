@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -17,6 +18,7 @@ from refold.errors import DataError, UsageError, counted, located, warn
 from refold.tokens import fast
 from refold.tokens.fast import FastCoder, FastDefinition
 from refold.transforms.base import FittedTransform, Scan, Transform, transform
+from refold.transforms.limits import Clamping, ComputeWithLimits, Limit
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, option
 from refold.transforms.vector.dimensions import pick_numbers, require_finite, restore, rounding_error, state_its_shape
@@ -105,7 +107,8 @@ class FastTokens(FittedTransform):
             tokens = field.derive(
                 kind="tokens", dtype="int64", shape=(None,), window=field.window[:outer], fill=coder.pad_id
             )
-            yield Compute(tokens, [field], _Encoder(coder, field), takes="columns")
+            encoder = _Encoder(coder, field)
+            yield ComputeWithLimits(tokens, [field], encoder, takes="columns", limits=encoder.limits)
             # Each coefficient is off by at most a half, and at worst all those errors add up in one value.
             spread = np.abs(fast.cosines(_chunk_shape(field)[0] or 1)).sum(axis=0).max() / coder.scale
             bound = spread / 2 + rounding_error(np.asarray(spread * coder.size), field)
@@ -148,10 +151,17 @@ class _Encoder:
         self._coder, self._field = coder, field
         self._clamped = self._reported = 0
 
+    def limits(self) -> list[Limit]:
+        def clamped(values: Array) -> Array:
+            rounded = fast.coefficients(_chunks(values, self._field), self._coder.scale)
+            return np.asarray((rounded < self._coder.min_token).reshape(len(values), -1).sum(axis=1))
+
+        return [Clamping("coefficient", clamped)]
+
     def __call__(self, values: Array) -> Array:
         chunks = _chunks(values, self._field)
-        rounded = fast.coefficients(chunks, self._coder.scale)
-        self._clamped += int(np.count_nonzero(rounded < self._coder.min_token))
+        rows, clamped = self._coder.encode(chunks.reshape(math.prod(chunks.shape[:-2]), *chunks.shape[-2:]))
+        self._clamped += clamped
         if self._clamped > 10 * self._reported:
             self._reported = self._clamped
             warn(
@@ -159,7 +169,7 @@ class _Encoder:
                 f"{self._coder.min_token}, which bends those chunks. Normalise the actions first, or fit a tokenizer.",
                 field=self._field.key,
             )
-        return box(self._coder.encode(rounded), chunks.shape[:-2])
+        return box(rows, chunks.shape[:-2])
 
 
 def _decode(coder: FastCoder, field: Field, ids: Array) -> Array:
