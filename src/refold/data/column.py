@@ -5,9 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-
-from refold.data.values import Array, Frames, box, is_boxed, resolve
+from refold.data.values import Array, Frames, box, is_boxed, repeated, resolve
 
 
 class Reading:
@@ -17,17 +15,20 @@ class Reading:
     are in evaluation mode.
     """
 
-    def __init__(self, sample_seed: Callable[[int], tuple[int, ...]] | None = None) -> None:
+    def __init__(
+        self, sample_seed: Callable[[int], tuple[int, ...]] | None = None, given: Mapping[str, Column] | None = None
+    ) -> None:
         self.sample_seed = sample_seed
-        self.given: Mapping[str, Column] = {}
+        self.given = given or {}
         """What each `Slot` stands for in this request."""
         self._done: dict[tuple[Column, bytes], Array] = {}
 
     def get(self, column: Column, frames: Frames) -> Array:
         request = (column, frames.tobytes())
-        if request not in self._done:
-            self._done[request] = column.read(frames, self)
-        return self._done[request]
+        values = self._done.get(request)
+        if values is None:
+            values = self._done[request] = column.read(frames, self)
+        return values
 
 
 class Column(ABC):
@@ -61,7 +62,7 @@ class ArrayColumn(Column):
 
     def read(self, frames: Frames, reading: Reading) -> Array:
         if self.is_constant:
-            return np.broadcast_to(self.values, (len(frames), *self.values.shape[1:]))
+            return repeated(self.values, len(frames))
         run = as_slice(frames)
         return self.values[frames if run is None else run]
 

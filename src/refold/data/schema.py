@@ -42,7 +42,7 @@ class Schema(Mapping[str, Field]):
         return len(self._fields)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._fields.values()))
+        return hash(frozenset([(key, field.shape) for key, field in self._fields.items()]))
 
     def __repr__(self) -> str:
         return "Schema(\n" + "".join(f"  {key}: {field.describe()}\n" for key, field in self.items()) + ")"

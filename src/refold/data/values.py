@@ -10,7 +10,7 @@ Values have the frames on their first axis, then any time axes, and come in one 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -23,9 +23,10 @@ Array = NDArray[Any]
 Frames = NDArray[np.int64]
 
 
-class Lazy(ABC):
+class Lazy:
     """An element whose shape is known before its content is worked out, such as an undecoded JPEG."""
 
+    # It is no ABC, since every element is tested for it and an ABC's `isinstance` runs Python code.
     _array: Array | None = None
 
     @property
@@ -70,6 +71,11 @@ def elements(values: Array, field: Field) -> Array:
     return values.reshape(math.prod(lead), *values.shape[len(lead) :])
 
 
+def repeated(values: Array, count: int) -> Array:
+    """The values of one frame, for so many frames."""
+    return values if len(values) == count else np.broadcast_to(values, (count, *values.shape[1:]))
+
+
 def dense(values: Array, field: Field) -> Array | None:
     """The dense form, or None where there is none: strings, absent elements, or shapes that differ."""
     if not is_boxed(values):
@@ -78,8 +84,9 @@ def dense(values: Array, field: Field) -> Array | None:
         return None
     if values.size == 0:
         return np.empty(values.shape + field.fixed_shape, field.dtype)
-    cells = [resolve(cell) for cell in values.flat]
-    if not all(isinstance(cell, np.ndarray | np.generic) and cell.shape == cells[0].shape for cell in cells):
+    cells = list(map(resolve, values.flat))
+    shapes = {cell.shape if isinstance(cell, (np.ndarray, np.generic)) else None for cell in cells}
+    if len(shapes) > 1 or None in shapes:
         return None
     stacked = cells[0][None] if len(cells) == 1 else np.stack(cells)
     return None if is_boxed(stacked) else stacked.reshape(values.shape + cells[0].shape)

@@ -85,14 +85,19 @@ def _resizer() -> Any:
 
 
 def resample_with_cykooz(image: Array, box: Box, size: Size, how: Filter) -> Array:
-    import cykooz_resizer as cykooz
-
     height, width, channels = image.shape
-    pixel = cykooz.PixelType[("U8" if image.dtype == np.uint8 else "F32") + (f"x{channels}" * (channels > 1))]
-    source = cykooz.ImageData(width, height, pixel, image.tobytes())
-    target = cykooz.ImageData(size[1], size[0], pixel)
-    _resizer().resize(source.rust_image, target.rust_image, _cykooz_options(box, how))
-    return np.frombuffer(target.get_buffer(), image.dtype).reshape(*size, channels)
+    new_image, pixel = _cykooz_pixels(image.dtype, channels)
+    source, target = new_image(width, height, pixel, image.tobytes()), new_image(size[1], size[0], pixel, None)
+    _resizer().resize(source, target, _cykooz_options(box, how))
+    return np.ndarray((*size, channels), image.dtype, target.buffer())
+
+
+@functools.cache
+def _cykooz_pixels(dtype: np.dtype[Any], channels: int) -> tuple[Any, int]:
+    """The library's class of images, and its number for such pixels."""
+    from cykooz_resizer import PixelType, rust_lib
+
+    return rust_lib.Image, PixelType[("U8" if dtype == np.uint8 else "F32") + (f"x{channels}" * (channels > 1))].value
 
 
 @functools.cache

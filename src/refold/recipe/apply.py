@@ -12,18 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.column import ArrayColumn, Reading, Slot
+from refold.data.column import ArrayColumn, Column, Reading, Slot
 from refold.data.episode import Episode
 from refold.data.field import GOAL_PREFIX, Field, Shape
 from refold.data.kinds import attach_cameras, attach_rows, infer_kind
 from refold.data.schema import Schema
-from refold.data.values import Array, blank, dense, unbox
+from refold.data.values import Array, Frames, blank, dense, unbox
 from refold.errors import MissingKeyError, RefoldError, UsageError, located, suggest, warn
 from refold.recipe.collate import collate
 from refold.recipe.observe import by_key, observe
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Fit, Listed, basis_of
 from refold.recipe.trace import Trace
+from refold.transforms.across_frames import FromColumns
 from refold.transforms.keys.declare import FieldSpec, declare
 
 _USUAL_SHAPES: Mapping[str, Shape] = {
@@ -61,6 +62,7 @@ class Server:
         self._warned: set[str] = set()
         self.plan = functools.lru_cache(maxsize=128)(self._plan)
         self._wired = functools.lru_cache(maxsize=128)(_wire)
+        self._stand_in = functools.cache(self._make_stand_in)
 
     def apply(
         self, samples: Sequence[Mapping[str, Any]], training: bool, seed: int | None, *, batched: bool
@@ -91,14 +93,7 @@ class Server:
         """The outputs for all of `frames` as a batch, or else for the last. They have been through `done` steps."""
         wanted = np.arange(0 if batched else len(frames) - 1, len(frames))
         try:
-            reading = reading or Reading()
-            if done or len(frames) != 1 or plan.across_frames(frames.columns):
-                episode = (Plan(frames.schema, plan.steps[done:]) if done else plan).run(frames, on_robot=True)
-            else:
-                episode, reading.given = self._wired(plan, tuple(frames.columns)), frames.columns
-            assert episode is not None
-            keys = [key for key in (*plan.schema, *plan.trace_keys) if key in episode.columns]
-            values = episode.read(keys, wanted, reading)
+            values = self.read(plan, done, len(plan.steps), frames, wanted, reading)
             remembered = {key[1:]: _plain(values.pop(key)) for key in plan.trace_keys if key in values}
             if batched:
                 outputs = collate(values, plan.schema)
@@ -111,18 +106,35 @@ class Server:
         batch_size = len(frames) if batched else None
         return outputs, Trace(self._fingerprint, self._source, observed, remembered, batch_size)
 
+    def read(
+        self, plan: Plan, start: int, stop: int, frames: Episode, wanted: Frames, reading: Reading | None = None
+    ) -> dict[str, Array]:
+        """What the steps from `start` to `stop` make of the `wanted` frames."""
+        reading = reading or Reading()
+        reading.given = frames.columns
+        given = tuple([(key, column if column.is_constant else None) for key, column in frames.columns.items()])
+        columns = self._wired(plan, start, stop, given, len(frames)) or _run(plan, start, stop, frames)
+        return {key: reading.get(column, wanted) for key, column in columns.items()}
+
     def observe(self, samples: Sequence[Mapping[str, Any]]) -> Episode:
         given = by_key(samples)
         known = self._fit.schema if self._fit else Schema()
         if not samples:
             fields = [*known.values()] or self._named_fields()
             return Episode(Schema(fields), {f.key: ArrayColumn(np.empty(0, object)) for f in fields}, 0)
-        for key, value in self._fit.stand_ins.items() if self._fit else ():
-            if key not in given:
-                given[key] = [blank(known[key], value)] * len(samples)
-        observed = [observe(key, values, known.get(key), self._spec(key)) for key, values in given.items()]
-        columns = {field.key: ArrayColumn(values) for field, values in observed}
-        return Episode(Schema((field for field, _ in observed), known.fps), columns, len(samples))
+        observed = [self._column(key, values, known) for key, values in given.items()]
+        observed += [self._stand_in(key) for key in (self._fit.stand_ins if self._fit else ()) if key not in given]
+        columns = {field.key: column for field, column in observed}
+        return Episode(Schema([field for field, _ in observed], known.fps), columns, len(samples))
+
+    def _column(self, key: str, given: Sequence[Any], known: Schema, is_constant: bool = False) -> tuple[Field, Column]:
+        field, values = observe(key, given, known.get(key), self._spec(key) if self._specs else None)
+        return field, ArrayColumn(values, is_constant=is_constant)
+
+    def _make_stand_in(self, key: str) -> tuple[Field, Column]:
+        assert self._fit
+        known = self._fit.schema
+        return self._column(key, [blank(known[key], self._fit.stand_ins[key])], known, is_constant=True)
 
     def _spec(self, key: str) -> FieldSpec | None:
         matches = (spec for pattern, spec in self._specs.items() if fnmatchcase(key, pattern))
@@ -225,9 +237,23 @@ def _check_goals(plan: Plan, observed: Schema) -> None:
                     )
 
 
-def _wire(plan: Plan, keys: Sequence[str]) -> Episode | None:
-    given = Schema((plan.input[key] for key in keys), plan.input.fps)
-    return plan.run(Episode(given, {key: Slot(key) for key in keys}, 1), on_robot=True)
+def _wire(
+    plan: Plan, start: int, stop: int, given: Sequence[tuple[str, Column | None]], length: int
+) -> Mapping[str, Column] | None:
+    """As `_run`, for any frames with these keys and constants. None if an operation would keep what it has read."""
+    columns = {key: constant or Slot(key) for key, constant in given}
+    steps = plan.steps[start:stop]
+    if not all(isinstance(op, FromColumns) for _, op in Plan(plan.input, steps).across_frames(columns)):
+        return None
+    schema = steps[0].before if steps else plan.input
+    return _run(plan, start, stop, Episode(schema.without(schema.keys() - columns), columns, length))
+
+
+def _run(plan: Plan, start: int, stop: int, frames: Episode) -> Mapping[str, Column]:
+    episode = Plan(frames.schema, plan.steps[start:stop]).run(frames, on_robot=True)
+    assert episode is not None
+    keys = (*plan.schema, *plan.trace_keys) if stop == len(plan.steps) else episode.columns
+    return {key: episode.columns[key] for key in keys if key in episode.columns}
 
 
 def _plain(values: Array) -> Array:

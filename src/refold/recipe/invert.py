@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from refold.data.column import ArrayColumn, Column
+from refold.data.column import ArrayColumn, Column, Reading, Slot
 from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, mask_key, shape_fits
 from refold.data.values import Array, box, dense, lead_shape, unbox
@@ -15,7 +16,9 @@ from refold.errors import DataError, UsageError, listing, located
 from refold.recipe.observe import flatten, to_array
 from refold.recipe.plan import Plan, Step, later_steps
 from refold.recipe.trace import Trace
-from refold.transforms.ops import Compute
+from refold.transforms.ops import Compute, Move
+
+_wired: WeakKeyDictionary[Plan, dict[tuple[str, ...], Mapping[str, Column]]] = WeakKeyDictionary()
 
 
 def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict[str, Any]:
@@ -44,18 +47,28 @@ def invert_outputs(plan: Plan, outputs: Mapping[str, Any], trace: Trace) -> dict
             array = _without_padding(array, result.pop(mask_key(key)), key)
         all_finite = all_finite and (array.dtype.kind != "f" or bool(np.isfinite(array).all()))
         columns[key] = ArrayColumn(array)
-    episode = Episode(plan.schema, columns, 1 if trace.batch_size is None else trace.batch_size)
-    for step in reversed(plan.steps):
-        episode = undo_step(step, episode)
-    keys = [key for key in episode.columns if not key.startswith(SCRATCH_PREFIX)]
-    for key, values in episode.read(keys, np.arange(len(episode))).items():
-        field = plan.input.get(key) or Field(key)
+    frames, reading = np.arange(1 if trace.batch_size is None else trace.batch_size), Reading(given=columns)
+    for key, column in _inverse(plan, columns, len(frames)).items():
+        values, field = reading.get(column, frames), plan.input.get(key) or Field(key)
         # Checked last, since padding may hold anything. A value that no step computed is passed on as it came.
-        if not all_finite and not isinstance(episode.columns[key], ArrayColumn):
+        if not all_finite and not isinstance(column, ArrayColumn | Slot):
             _require_finite(values, field)
         restored = unbox(values, field)
         result[key] = restored[0] if trace.batch_size is None else restored
     return result
+
+
+def _inverse(plan: Plan, given: Mapping[str, Column], length: int) -> Mapping[str, Column]:
+    """The columns that undo the plan. Those that go frame by frame are wired once, to slots for these keys."""
+    keys, wired = tuple(given), _wired.setdefault(plan, {})
+    if keys in wired:
+        return wired[keys]
+    by_frame = all(isinstance(undo.op, Compute | Move) for step in plan.steps for undo in step.undos)
+    episode = Episode(plan.schema, {key: Slot(key) for key in keys} if by_frame else given, length)
+    for step in reversed(plan.steps):
+        episode = undo_step(step, episode)
+    columns = {key: column for key, column in episode.columns.items() if not key.startswith(SCRATCH_PREFIX)}
+    return wired.setdefault(keys, columns) if by_frame else columns
 
 
 def _without_padding(rows: Array, mask: Any, key: str) -> Array:

@@ -59,16 +59,15 @@ class Stream:
             warn("the recipe's windows were made of subsampled frames. Feed the stream at that lower rate.")
         # Each frame goes through the steps before the first window once, and is kept as they leave it.
         first = plan.steps.index(windows[0][0])
-        early = Plan(plan.input, plan.steps[:first]).run(observed, on_robot=True)
-        assert early is not None
-        frame = {key: _owned(values) for key, values in early.read(early.columns, np.zeros(1, np.int64)).items()}
+        early, schema = self._server.read(plan, 0, first, observed, np.zeros(1, np.int64)), windows[0][0].before
+        frame = {key: _owned(values) for key, values in early.items()}
         if self._frames and frame.keys() != self._frames[-1].keys():
             odd = listing(sorted(map(repr, frame.keys() ^ self._frames[-1].keys())))
             raise DataError(f"this frame differs from the last in the keys {odd}. Keep them the same, or `reset`.")
         frames = [*self._frames, frame]
-        fields = {key: early.schema.get(key) or Field(key) for key in frame}
+        fields = {key: schema.get(key) or Field(key) for key in frame}
         columns = {key: ArrayColumn(concatenate([each[key] for each in frames], fields[key])) for key in frame}
-        answer = self._server.answer(plan, Episode(early.schema, columns, len(frames)), observed.schema, first)
+        answer = self._server.answer(plan, Episode(schema, columns, len(frames)), observed.schema, first)
         self._frames = deque(frames, maxlen=sum({step: op.back for step, op in windows}.values()))
         return answer
 

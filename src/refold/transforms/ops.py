@@ -21,11 +21,12 @@ from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import SCRATCH_PREFIX, Field, Shape, describe_shape, shape_fits
 from refold.data.schema import Schema
-from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, resolve, unbox
+from refold.data.values import Array, Frames, Lazy, box, dense, elements, is_boxed, lead_shape, repeated, resolve, unbox
 from refold.errors import Cause, DataError, RefoldError, UsageError, describe_exception, located
 from refold.media.warp import resolve_together
 
 Scope = Literal["episode", "frame", "window", "batch"]
+_GENERATORS_AT_ONCE = 64
 
 
 class StepContext(NamedTuple):
@@ -305,6 +306,8 @@ class blame(located):
         super().__init__(step=step, **place)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: Any) -> None:
+        if error is None:
+            return
         if isinstance(error, Exception) and not isinstance(error, RefoldError | OSError | MemoryError | Warning):
             raise UsageError(describe_exception(error), **self.place) from error
         super().__exit__(kind, error, trace)
@@ -323,62 +326,73 @@ class Computed(Column):
         self.is_constant = not op.is_random and all(column.is_constant for column in inputs)
         self.frame_bytes = max([op.field.nominal_bytes, *(column.frame_bytes for column in inputs)])
         self._is_scratch = op.field.key.startswith(SCRATCH_PREFIX)
-        self._is_checked = context.checks_output and not self._is_scratch and op.field.is_numeric
+        self._is_converted = not self._is_scratch and op.field.is_numeric
+        self._is_checked = context.checks_output and self._is_converted
+        named = (op.reads[0] if self._is_scratch and op.reads else op.field).key
+        self._blame = blame(context.label, field=None if named.startswith(SCRATCH_PREFIX) else named)
+        self._constant: Array | None = None
 
     def read(self, frames: Frames, reading: Reading) -> Array:
-        if self.is_constant and len(frames) > 1:
-            first = reading.get(self, frames[:1])
-            return np.broadcast_to(first, (len(frames), *first.shape[1:]))
+        if not self.is_constant or not len(frames):
+            return self._compute(frames, reading)
+        if self._constant is None:
+            self._constant = self._compute(frames[:1], reading)
+        return repeated(self._constant, len(frames))
+
+    def _compute(self, frames: Frames, reading: Reading) -> Array:
         op = self.op
         inputs = [reading.get(column, frames) for column in self.inputs]
-        named = op.reads[0] if self._is_scratch and op.reads else op.field
-        with blame(self.context.label, field=None if named.key.startswith(SCRATCH_PREFIX) else named.key):
+        with self._blame:
             if op.takes == "columns":
                 return np.asarray(op.function(*inputs))
-            if op.takes == "arrays" and not op.is_random:
-                arrays = [dense(values, field) for values, field in zip(inputs, op.reads, strict=True)]
-                if all(array is not None for array in arrays):
-                    return self._whole([array for array in arrays if array is not None])
+            if op.takes == "arrays" and not self.is_random:
+                arrays = [array for array in map(dense, inputs, op.reads) if array is not None]
+                if len(arrays) == len(inputs):
+                    return self._whole(arrays)
             return self._one_by_one(inputs, frames, reading)
 
     def _whole(self, arrays: Sequence[Array]) -> Array:
-        leads = [len(lead_shape(array, field)) for array, field in zip(arrays, self.op.reads, strict=True)]
+        op = self.op
+        leads = [array.ndim - len(field.shape) for array, field in zip(arrays, op.reads, strict=True)]
         rank = max(leads)
-        # Frames come first, so a value without time axes gets them after its frames.
-        aligned = [
-            _read_only(array.reshape(array.shape[:lead] + (1,) * (rank - lead) + array.shape[lead:]))
-            for array, lead in zip(arrays, leads, strict=True)
-        ]
-        result = np.asarray(self.op.function(*aligned))
+        if min(leads) < rank:  # Frames come first, so a value without time axes gets them after its frames.
+            arrays = [
+                array.reshape(array.shape[:lead] + (1,) * (rank - lead) + array.shape[lead:])
+                for array, lead in zip(arrays, leads, strict=True)
+            ]
+        result = np.asarray(op.function(*map(_read_only, arrays)))
         if self._is_checked:
-            if result.ndim != rank + len(self.op.field.shape):  # It may have taken whole windows.
-                rank += self.op.added_axes
-            require_planned(self.op.field, result.shape[rank:], result.dtype)
+            if result.ndim != rank + len(op.field.shape):  # It may have taken whole windows.
+                rank += op.added_axes
+            require_planned(op.field, result.shape[rank:], result.dtype)
         return result
 
     def _one_by_one(self, inputs: Sequence[Array], frames: Frames, reading: Reading) -> Array:
+        """All bookkeeping comes first: a picture empties the cache, after which Python is several times slower."""
         op = self.op
-        leads = list(map(lead_shape, inputs, op.reads))
-        lead = max(leads, key=len, default=(len(frames),))
+        lead = max(map(lead_shape, inputs, op.reads), key=len, default=(len(frames),))
         flat = inputs if len(lead) == 1 else list(map(elements, inputs, op.reads))
         count = math.prod(lead)
         for values, field in zip(flat, op.reads, strict=True) if not self.takes_lazy and count > 1 else ():
             if field.is_picture and is_boxed(values):
                 resolve_together(values)
+        numbers = _spread(frames.tolist(), count)
+        spread = [_spread(values if self.takes_lazy else _read_only(values), count) for values in flat]
+        generators = self._generators(numbers, reading) if self.is_random else iter(())
         results: list[Any] = []
-        for position in range(count):
-            frame = int(frames[position * len(frames) // count])
-            arguments = [values[position * len(values) // count] for values in flat]
-            if any(argument is None for argument in arguments):
-                self._refuse_to_lose(arguments, frame)
-                results.append(None)
-                continue
-            with located(frame=frame if self.context.checks_output else None):
-                if not self.takes_lazy:
-                    arguments = [_read_only(resolve(argument)) for argument in arguments]
-                if op.is_random:
-                    arguments.insert(0, self._generator(frame, reading))
-                results.append(self._element(op.function(*arguments)))
+        try:
+            for frame, *arguments in zip(numbers, *spread, strict=True):
+                generator = [next(generators)] if self.is_random else []
+                if type(None) in map(type, arguments):
+                    self._refuse_to_lose(arguments, frame)
+                    results.append(None)
+                    continue
+                given = arguments if self.takes_lazy else map(_read_only, map(resolve, arguments))
+                result = op.function(*generator, *given)
+                results.append(self._element(result) if self._is_converted else result)
+        except RefoldError:
+            with located(frame=numbers[len(results)] if self.context.checks_output else None):
+                raise
         return box(results, lead)
 
     def _refuse_to_lose(self, arguments: Sequence[Any], frame: int) -> None:
@@ -392,25 +406,37 @@ class Computed(Column):
                 frame=frame,
             )
 
-    def _generator(self, frame: int, reading: Reading) -> np.random.Generator | None:
-        if reading.sample_seed is None:
-            return None
+    def _generators(self, frames: Sequence[int], reading: Reading) -> Iterator[np.random.Generator | None]:
         name = zlib.crc32(f"{self.context.random_name}/{self.op.draws}".encode(errors="surrogateescape"))
-        return np.random.default_rng([name, *reading.sample_seed(frame)])
+        seed = reading.sample_seed
+        for start in range(0, len(frames), _GENERATORS_AT_ONCE):
+            some = frames[start : start + _GENERATORS_AT_ONCE]
+            yield from [None if seed is None else _seeded([name, *seed(frame)]) for frame in some]
 
     def _element(self, result: Any) -> Any:
-        if isinstance(result, Lazy) or result is None or self._is_scratch or not self.op.field.is_numeric:
+        if result is None or isinstance(result, Lazy):
             return result
         # Python's numbers and lists have no dtype of their own to contradict the field's.
-        has_dtype = isinstance(result, np.ndarray | np.generic)
+        has_dtype = isinstance(result, (np.ndarray, np.generic))
         array = np.asarray(result, None if has_dtype else self.op.field.dtype)
         if self._is_checked:
             require_planned(self.op.field, array.shape, array.dtype)
         return array
 
 
+def _spread(values: Any, count: int) -> Any:
+    """A value without time axes serves each step of its frame's window."""
+    return values if len(values) == count else [values[position * len(values) // count] for position in range(count)]
+
+
+def _seeded(numbers: list[int]) -> np.random.Generator:
+    """`default_rng(numbers)`, which spends a third of its time on turning a list into 32-bit words."""
+    are_words = min(numbers) >= 0 and max(numbers) < 1 << 32
+    return np.random.default_rng(np.array(numbers, np.uint32) if are_words else numbers)
+
+
 def require_planned(field: Field, shape: Shape, dtype: np.dtype[Any]) -> None:
-    if dtype != field.dtype or not shape_fits(shape, field.shape):
+    if dtype != field.dtype or (shape != field.shape and not shape_fits(shape, field.shape)):
         raise UsageError(
             f"the step returned {dtype} {describe_shape(shape)}, but planned {field.dtype} "
             f"{describe_shape(field.shape)}. Convert the result, or declare the field as it is."
@@ -420,5 +446,5 @@ def require_planned(field: Field, shape: Shape, dtype: np.dtype[Any]) -> None:
 def _read_only(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.flags.writeable and not is_boxed(value):
         value = value.view()
-        value.flags.writeable = False
+        value.setflags(write=False)
     return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -43,6 +43,18 @@ Factors = Annotated[tuple[float, float], _around(1, least=0), AfterValidator(_or
 Offsets = Annotated[tuple[float, float], _around(0), AfterValidator(_ordered)]
 
 
+def _uniform(rng: np.random.Generator, *ranges: tuple[float, float]) -> list[float]:
+    """What `rng.uniform` gives for each range in turn, in one call."""
+    shares = rng.random(len(ranges)).tolist()
+    return [low + (high - low) * share for (low, high), share in zip(ranges, shares, strict=True)]
+
+
+@cache
+def _logarithms(ends: tuple[float, float]) -> tuple[float, float]:
+    low, high = np.log(ends).tolist()
+    return low, high
+
+
 @transform("random_resized_crop")
 class RandomResizedCrop(Resampling):
     """Crop a random rectangle, and resize it. In evaluation mode it is the centre crop of the mean scale.
@@ -71,8 +83,8 @@ class RandomResizedCrop(Resampling):
     def warp(self, size: Size, rng: np.random.Generator | None) -> Warp:
         scale, ratio, across, down = sum(self.scale) / 2, 1.0, 0.5, 0.5
         if rng is not None:
-            scale, ratio = rng.uniform(*self.scale), math.exp(rng.uniform(*np.log(self.ratio)))
-            across, down = rng.random(), rng.random()
+            scale, ratio, across, down = _uniform(rng, self.scale, _logarithms(self.ratio), (0, 1), (0, 1))
+            ratio = math.exp(ratio)
         # An aspect at which this much area would not fit gives way, so that the area is as chosen.
         ratio = min(max(ratio, scale), 1 / scale)
         height, width = size[0] * math.sqrt(scale / ratio), size[1] * math.sqrt(scale * ratio)
@@ -191,5 +203,5 @@ class ColorJitter(Transform):
     def _vary(self, field: Field, rng: np.random.Generator | None, image: Any) -> Array | Any:
         if rng is None:
             return image
-        chosen = Jitter(*(rng.uniform(*ends) for ends in (self.brightness, self.contrast, self.saturation, self.hue)))
+        chosen = Jitter(*_uniform(rng, self.brightness, self.contrast, self.saturation, self.hue))
         return jitter(image, chosen, channels_first=field.channels_first)
