@@ -81,6 +81,15 @@ def test_a_rewrite_leaves_it_to_the_loader(tmp_path):
     assert load(stored, *steps, shuffle=False)["number"].tolist() == numbers()
 
 
+def test_the_commands_take_it(cli, tmp_path):
+    refold.rewrite(dataset(), tmp_path / "data", to="rlds")
+    recipe(step(), {"normalize": ["action"]}).save(tmp_path / "recipe.json")
+    fitted = cli("fit", tmp_path / "data", "--recipe", tmp_path / "recipe.json", "--out", tmp_path / "fitted.json")
+    assert "round-trip error" in fitted.out
+    checked = cli("check", tmp_path / "data", "--recipe", tmp_path / "fitted.json")
+    assert "round-trip-error" in checked.out and "no-inverse" not in checked.out
+
+
 def test_the_robot_ignores_it():
     for served in (recipe(step()), recipe(step()).fit(dataset())):
         for apply in (served.apply, served.stream()):

@@ -32,7 +32,8 @@ def round_trips(plan: Plan, scanner: Scanner) -> list[RoundTrip]:
     start = next((i for i, step in enumerate(plan.steps) if step.section == "transforms"), len(plan.steps))
     steps = plan.steps[start:]
     # A target that a step makes is the robot's command, whatever the source has under its key.
-    made = {key: step.after[key] for step in steps for op in step.ops if not op.runs_on_robot for key in op.flows}
+    targets = [(step, key) for step in steps for op in step.ops if not op.runs_on_robot for key in op.flows]
+    made = {key: step.after[key] for step, key in targets if key in step.after}
     fields = list(filter(_holds_numbers, {**steps[0].before, **made}.values())) if steps else []
     written = {key for step in steps for undo in step.undos for key in undo.op.flows}
     if not any(field.key in written for field in fields):

@@ -19,7 +19,8 @@ SYMBOLS = {byte: chr(byte) for byte in _PRINTABLE}
 SYMBOLS |= {byte: chr(256 + place) for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 
 _BOUNDARY = -1
-_PAIR = 1 << 32
+_PAIR = 1 << 15
+_AT_ONCE = 1 << 18
 
 
 def as_symbols(text: str) -> str:
@@ -43,17 +44,19 @@ def count_words(texts: Iterable[str], characters: Sequence[str]) -> Counter[str]
 
 
 def train(words: Mapping[str, int], alphabet: Sequence[str], size: int) -> tuple[list[str], list[str]]:
-    """A vocabulary of at most `size` that begins with `alphabet`, and its merges.
+    """A vocabulary of at most `size`, up to 32,768, that begins with `alphabet`, and its merges.
 
     As in the trainer of `tokenizers`, the most frequent pair is merged next, or of several the one with the lowest
     ids, until none occurs twice.
     """
     vocabulary, merges = list(alphabet), []
     id_of = {token: id for id, token in enumerate(vocabulary)}
-    ids = np.fromiter((id for word in words for id in (_BOUNDARY, *map(id_of.__getitem__, word))), np.int32)
-    ids = np.append(ids, np.int32(_BOUNDARY))
+    ids = np.fromiter((id for word in words for id in (_BOUNDARY, *map(id_of.__getitem__, word))), np.int16)
+    ids = np.append(ids, np.int16(_BOUNDARY))
     weights = np.repeat(np.array([*words.values(), 0], np.int32), [*(len(word) + 1 for word in words), 1])
-    counts = Counter(_pairs(ids, weights, np.arange(len(ids) - 1)))
+    counts: Counter[int] = Counter()
+    for start in range(0, len(ids) - 1, _AT_ONCE):
+        counts.update(_pairs(ids, weights, np.arange(start, min(start + _AT_ONCE, len(ids) - 1))))
     queue = sorted((-count, pair) for pair, count in counts.items())
     while queue and len(vocabulary) < size:
         queued, pair = heapq.heappop(queue)
@@ -68,19 +71,28 @@ def train(words: Mapping[str, int], alphabet: Sequence[str], size: int) -> tuple
             id_of[token] = len(vocabulary)
             vocabulary.append(token)
         at = _occurrences(ids, left, right)
-        counts.subtract(_pairs(ids, weights, np.unique([at - 1, at, at + 1])))
+        counts.subtract(_pairs(ids, weights, _around(at, -1, 0, 1)))
         ids[at] = id_of[token]
-        ids, weights, at = np.delete(ids, at + 1), np.delete(weights, at + 1), at - np.arange(len(at))
-        counts.update(added := _pairs(ids, weights, np.unique([at - 1, at])))
+        stays = np.ones(len(ids), bool)
+        stays[at + 1] = False
+        ids, weights, at = ids[stays], weights[stays], at - np.arange(len(at))
+        counts.update(added := _pairs(ids, weights, _around(at, -1, 0)))
         for pair in added:
             heapq.heappush(queue, (-counts[pair], pair))
     return vocabulary, merges
 
 
+def _around(at: Array, *offsets: int) -> Array:
+    """Each place once. They rise already, so no sorting is needed."""
+    places = (at[:, None] + offsets).ravel()
+    distinct: Array = places[np.diff(places, prepend=-1) > 0]
+    return distinct
+
+
 def _pairs(ids: Array, weights: Array, at: Array) -> dict[int, int]:
     """How often each pair begins at these places."""
     at = at[(ids[at] != _BOUNDARY) & (ids[at + 1] != _BOUNDARY)]
-    pairs, which = np.unique(ids[at].astype(np.int64) * _PAIR + ids[at + 1], return_inverse=True)
+    pairs, which = np.unique(ids[at].astype(np.int32) * _PAIR + ids[at + 1], return_inverse=True)
     return dict(zip(pairs.tolist(), np.bincount(which, weights[at]).astype(np.int64).tolist(), strict=True))
 
 

@@ -180,7 +180,7 @@ def fit(runs: Iterable[Array], scale: float, vocab_size: int) -> FastDefinition:
             f"the coefficients run from {low} to {high}, which takes {least} of the {vocab_size} ids before any merge. "
             "Normalise the actions first, lower `scale`, or raise `vocab_size`."
         )
-    words = bpe.count_words((text for row in rows for text in _as_texts(row[None] - low)), characters)
+    words = bpe.count_words((_as_texts(row[None] - low)[0] for row in rows), characters)
     alphabet = set(characters[: span + 1]).union(*words)
     spare = sorted(needed - alphabet)
     vocabulary, merges = bpe.train(words, sorted(alphabet), vocab_size - len(spare))
