@@ -161,7 +161,7 @@ def _from_matrices(matrices: Array) -> Array:
     outer = _MATRICES["matrix"].T @ matrices.reshape(9, -1)
     outer[::5] += 1  # It is now 4 q q^T, whose longest row is the most exact multiple of q.
     rows = outer.reshape(4, 4, -1)[outer[::5].argmax(axis=0), :, np.arange(outer.shape[1])].T
-    return np.divide(rows, _length(rows), order="C").reshape(4, *matrices.shape[1:])
+    return np.asarray(rows / _length(rows), order="C").reshape(4, *matrices.shape[1:])
 
 
 def _unit(vectors: Array, values: Array) -> Array:
@@ -171,7 +171,7 @@ def _unit(vectors: Array, values: Array) -> Array:
 
 
 def _require(is_valid: Array, values: Array, fault: str) -> None:
-    if not is_valid.all():
+    if np.count_nonzero(is_valid) < is_valid.size:
         is_bad = np.broadcast_to(~is_valid, values.shape).any(axis=0)
         numbers = ", ".join(f"{number:.4g}" for number in values[:, is_bad][:, 0])
         raise DataError(f"[{numbers}] {fault}. Discard such an output of a policy. In data, fix it where it is made.")
@@ -187,11 +187,11 @@ def _outer(first: Array, second: Array) -> Array:
 
 
 def _cross(first: Array, second: Array) -> Array:
-    return np.asarray(first[_NEXT] * second[_LAST] - first[_LAST] * second[_NEXT])
+    return np.asarray(first.take(_NEXT, 0) * second.take(_LAST, 0) - first.take(_LAST, 0) * second.take(_NEXT, 0))
 
 
 def _dot(first: Array, second: Array) -> Array:
-    return np.asarray(np.add.reduce(first * second))
+    return np.asarray(np.einsum("i...,i...", first, second))
 
 
 def _length(vectors: Array) -> Array:

@@ -21,6 +21,7 @@ from refold.check.findings import Finding
 from refold.check.monitors import RangeMonitor, count_words, monitors_of
 from refold.check.motion import check_clock, check_motion
 from refold.check.profiles import Extremes, Profile, constant_dimensions
+from refold.check.quaternions import check_quaternions, undeclared_quaternions
 from refold.check.values import is_low_dim, is_measurement, read_matrix
 from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
@@ -191,6 +192,7 @@ class Check:
             stored.check_videos(source.with_columns({k: c for k, c in source.columns.items() if k in episode}), result)
         result.source_frames = source_frames_of(episode)
         check_cells(episode, result)
+        check_quaternions(episode.schema, result)
         check_cameras(episode, result, self._decoding(result))
         if not self.is_table:
             check_motion(episode.schema, result)
@@ -266,6 +268,7 @@ class Check:
                 yield dataclasses.replace(finding, fix=None) if key in changed else finding
             yield from self._extremes[key].outliers(profile, self.episodes)
         yield from self._duplicates.findings()
+        yield from undeclared_quaternions(self.preparation.schema)
         if self._compares_statistics:
             yield from stored.stale_statistics(self.dataset, self._moments)
 

@@ -38,6 +38,8 @@ CODES: Mapping[str, Code] = {
     "frozen-camera": Code("warning", "Frozen camera", "episodes or field"),
     "constant-dimension": Code("warning", "Constant dimension"),
     "outlier": Code("warning", "Outlier", "episodes"),
+    "quaternion-not-unit": Code("warning", "Quaternion is not of unit length", "episodes"),
+    "quaternion-sign-flip": Code("warning", "Quaternion changes sign"),
     "action-copies-state": Code("warning", "Action copies the state", "episodes"),
     "idle-start": Code("warning", "Idle start"),
     "idle-end": Code("warning", "Idle end"),
@@ -53,6 +55,7 @@ CODES: Mapping[str, Code] = {
     "tokens-barely-used": Code("warning", "Token range is barely used"),
     "image-enlarged": Code("warning", "Images are enlarged"),
     "recipe-warning": Code("warning", "A step warns"),
+    "undeclared-quaternion": Code("info", "Names suggest a quaternion"),
     "round-trip-error": Code("info", "Round-trip error"),
     "no-inverse": Code("info", "Step has no inverse"),
 }

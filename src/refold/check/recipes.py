@@ -32,13 +32,19 @@ def without_inverse(plan: Plan) -> Iterator[Finding]:
 
 
 def round_trip_errors(trips: Sequence[RoundTrip]) -> Iterator[Finding]:
-    for field, errors in trips:
+    for trip in trips:
+        field, errors = trip
         unit = field.unit or "the source's units"
-        if errors.any():
+        if trip.poses:
+            each = "; ".join(f"{part.name!r} is off by at most {trip.describe(part)}" for part in trip.poses)
+            others = errors[trip.outside_poses()]
+            rest = f" The other dimensions are off by at most {others.max():.3g}, in {unit}." if len(others) else ""
+            message = f"Through the recipe and back, {each}.{rest}"
+        elif errors.any():
             message = f"Through the recipe and back, it is off by at most {errors.max():.3g}, in {unit}."
         else:
             message = "Through the recipe and back, it is unchanged."
-        if errors.any() and len(errors) > 1:
+        if errors.any() and len(errors) > 1 and not trip.poses:
             each = listing((f"{error:.2g}" for error in errors), 128)
             message += f" Dimension {dimension_name(field, int(errors.argmax()))} is the worst of [{each}]."
         yield Finding("round-trip-error", message, field=field.key)

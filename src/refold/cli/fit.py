@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -71,7 +72,7 @@ def fit(
         say(f"Wrote {file}, the statistics for {layout}.")
     if trips:
         say("Worst round-trip error, in the source's units:")
-        say_table(map(_describe, trips))
+        say_table(row for trip in trips for row in _describe(trip))
 
 
 def _save(fitted: Recipe, out: str) -> None:
@@ -84,9 +85,13 @@ def _save(fitted: Recipe, out: str) -> None:
         raise
 
 
-def _describe(trip: RoundTrip) -> tuple[str, str, str]:
+def _describe(trip: RoundTrip) -> Iterator[tuple[str, str, str]]:
     from refold.check.values import dimension_name
 
-    field, worst = trip.field, int(trip.errors.argmax())
-    where = f"in dimension {dimension_name(field, worst)}" if len(trip.errors) > 1 and trip.errors[worst] else ""
-    return field.key, f"{trip.errors[worst]:.3g} {field.unit or ''}".strip(), where
+    field, errors = trip
+    yield from ((field.key, trip.describe(part), f"in the part {part.name}") for part in trip.poses)
+    if others := trip.outside_poses():
+        worst = others[int(errors[others].argmax())]
+        is_one_of_many = len(errors) > 1 and (errors[worst] or trip.poses)
+        where = f"in dimension {dimension_name(field, worst)}" if is_one_of_many else ""
+        yield field.key, f"{errors[worst]:.3g} {field.unit or ''}".strip(), where

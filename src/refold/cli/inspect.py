@@ -29,6 +29,7 @@ def inspect(
     Where the format does not record its frames and tasks, those of a large dataset are estimated from a sample.
     """
     from refold.check.contents import count_contents
+    from refold.transforms.vector.poses import how_to_declare, suggested_parts
 
     dataset = shared.open_source(source, None, read_options, anonymous)
     contents = count_contents(dataset)
@@ -49,6 +50,9 @@ def inspect(
         if parts := [(key, part.describe()) for key, field in dataset.schema.items() for part in field.parts]:
             say("Parts:")
             say_table(parts)
+        for field in dataset.schema.values():
+            if any(suggested_parts(field)):
+                say(f"{field.key} may hold a rotation. {how_to_declare(field)}")
         if contents.tasks:
             _say_tasks(contents)
         for steps in filter(None, facts["rewritten_by"]):

@@ -47,6 +47,8 @@ class VectorPart:
     """It is a rotation in this form, with no position."""
     unit: Literal["degrees"] | None = None
     """Of its angles. None is radians."""
+    normalized: Literal["position", "rotation"] | None = None
+    """What `normalize` has scaled, and so no longer is what the form says: only the position, or the rotation."""
 
     def __post_init__(self) -> None:
         start, stop = self.span
@@ -85,8 +87,9 @@ class VectorPart:
 
     def describe(self) -> str:
         """Such as `tool [0, 7) pose quat_xyzw`."""
+        note = f", with its {self.normalized} normalised" if self.normalized else ""
         form = f" {'pose' if self.pose else 'rotation'} {self.form}" if self.form else ""
-        return f"{self.name} [{self.span[0]}, {self.span[1]}){form}{' in degrees' if self.unit else ''}"
+        return f"{self.name} [{self.span[0]}, {self.span[1]}){form}{' in degrees' if self.unit else ''}{note}"
 
 
 Parts = tuple[VectorPart, ...]
@@ -116,6 +119,17 @@ def overlap(first: VectorPart, second: VectorPart) -> bool:
     return first.span[0] < second.span[1] and second.span[0] < first.span[1]
 
 
+def forms_differ(each: Iterable[Parts]) -> bool:
+    """Whether these vectors hold rotations in other forms or places. One that declares none may hold any."""
+    rotations = {tuple((part.rotation_dims, part.form, part.unit) for part in own if part.form) for own in each}
+    return len(rotations - {()}) > 1
+
+
+def in_order(parts: Parts, order: Sequence[int] | None) -> Parts:
+    """The parts of the vector that takes these dimensions in this order, or all as they are."""
+    return as_parts(follow(parts, {dim: place for place, dim in enumerate(order)})) if order else parts
+
+
 def follow(parts: Parts, places: Mapping[int, int]) -> Iterator[VectorPart]:
     """The parts whose dimensions are still side by side and in order, given the new place of each that is left.
 
@@ -131,6 +145,7 @@ def follow(parts: Parts, places: Mapping[int, int]) -> Iterator[VectorPart]:
         if span := span_of(part.dims):
             yield replace(part, span=span)
         elif part.pose and (span := span_of(part.rotation_dims)):
-            yield replace(part, span=span, pose=None, rotation=part.pose)
+            normalized = None if part.normalized == "position" else part.normalized
+            yield replace(part, span=span, pose=None, rotation=part.pose, normalized=normalized)
         elif part.pose and (span := span_of(part.position_dims)) and places.keys().isdisjoint(part.rotation_dims):
             yield VectorPart(part.name, span)

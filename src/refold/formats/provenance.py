@@ -66,7 +66,7 @@ class Provenance(BaseModel):
             if known and _is_stored_as(known, field):
                 own: dict[str, Any] = {link: None for link in ("camera", "rows") if getattr(known, link) not in stored}
                 own |= {"names": field.names or known.names, "native": {**known.native, **field.native}}
-                own |= {} if "role" in self.output["fields"][key] else {"role": field.role}
+                own |= {} if "role" in self.output["fields"][key] else {"role": field.role, "parts": field.parts}
                 meant.append(field.replace(known.meaning, known.batching, **own))
         return Schema(stored.with_fields(meant).values(), stored.fps or written.fps)
 

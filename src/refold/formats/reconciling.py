@@ -12,6 +12,7 @@ from refold.data.column import Column, each_array
 from refold.data.dataset import Conflict, Dataset
 from refold.data.episode import Episode
 from refold.data.field import Field, order_of
+from refold.data.parts import forms_differ, in_order
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, UsageError, listing, warn
@@ -72,7 +73,12 @@ class Reconciled:
             if all(field.kind == "category" and field.names for field in fields):
                 return self._unite_classes(first, fields)
             self._match_dimensions(key, fields)
-        return first.replace(names=next((field.names for field in fields if field.names), None))
+        names = next((field.names for field in fields if field.names), None)
+        parts = [in_order(field.parts, order_of(field.dimension_names, names)) for field in fields]
+        if forms_differ(parts):
+            told = self._each([" and ".join(part.describe() for part in field.parts) or "none" for field in fields])
+            self.conflicts.setdefault(key, Conflict(f"its parts are {told} (`convert_rotation` would fix that)"))
+        return first.replace(names=names, parts=max(parts, key=lambda own: (any(p.form for p in own), bool(own))))
 
     def _match_dimensions(self, key: str, fields: Sequence[Field]) -> None:
         wanted = next(field.names for field in fields if field.names)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
 
 from refold.data.field import order_of
+from refold.data.parts import forms_differ, parts_to_dict
 from refold.data.schema import Schema
 from refold.errors import UsageError, listing, warn
 from refold.recipe.plan import Plan
@@ -22,21 +24,29 @@ def names_in(schema: Schema) -> dict[str, tuple[str, ...]]:
     return {key: field.dimension_names for key, field in schema.items() if field.dimension_names}
 
 
-def reordering(schema: Schema, wanted: Names, whose: str) -> list[Listed]:
-    """The step that gives the vectors of `schema` the order in `wanted`, if any has those names in another."""
-    names = {key: wanted[key] for key, own in names_in(schema).items() if order_of(own, wanted.get(key))}
-    return [Listed(Reorder(names=names, whose=whose), "prepare", "matching dimensions", "")] if names else []
+def reordering(schema: Schema, like: Sequence[Schema], whose: str) -> list[Listed]:
+    """The step that gives the vectors of `schema` the order that they first have in `like`, where it is another."""
+    first = {key: other[key] for other in reversed(like) for key in names_in(other)}
+    fields = [first[key] for key, own in names_in(schema).items() if key in first and order_of(own, first[key].names)]
+    names = {field.key: field.names or () for field in fields}
+    # Dimensions of the same names, in the same order, make the same parts.
+    parts = {field.key: parts_to_dict(field.parts) for field in fields if field.parts}
+    return (
+        [Listed(Reorder(names=names, whose=whose, parts=parts), "prepare", "matching dimensions", "")] if names else []
+    )
 
 
 class Reorder(Transform):
     step_name: ClassVar[str] = "matching dimensions"
     names: Names
     whose: str
+    parts: Mapping[str, Mapping[str, Any]] = {}
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         for key, names in self.names.items():
             if key in schema and (order := order_of(schema[key].dimension_names, names)):
-                yield picking(schema[key], order)
+                op = picking(schema[key], order)
+                yield replace(op, field=op.field.replace(parts=self.parts.get(key) or op.field.parts))
                 yield Note(
                     f"{key!r} is put in the order of {self.whose}: {listing(names)}. "
                     "`apply` takes that order too, and `invert` gives it. To state the order, use `select_dims`."
@@ -63,6 +73,10 @@ def check_fitted_names(plan: Plan, start: int, fitted: Schema) -> None:
 def check_mixed_names(plans: Mapping[str, Plan], keys: Iterable[str]) -> None:
     """Compare the sources' outputs by the names that each last had, since padding and some steps drop them."""
     for key in keys:
+        parts = {source: plan.schema[key].parts for source, plan in plans.items() if key in plan.schema}
+        if forms_differ(parts.values()):
+            each = (f"{listing(part.describe() for part in own)} in {source!r}" for source, own in parts.items() if own)
+            raise UsageError(f"{key!r} has {'; '.join(each)}. Give them one form with `convert_rotation`.")
         named = {}
         for source, plan in plans.items():
             schemas = (plan.input, *(step.after for step in plan.steps))

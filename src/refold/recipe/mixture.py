@@ -15,7 +15,7 @@ from refold.data.field import Field, mask_key
 from refold.data.schema import Schema
 from refold.data.values import blank
 from refold.errors import UsageError, located
-from refold.recipe.dimension_order import names_in, reordering
+from refold.recipe.dimension_order import reordering
 from refold.recipe.plan import Plan, make_plan
 from refold.recipe.steps import Listed, list_steps, parse_steps
 from refold.transforms.base import FittedTransform, Transform
@@ -59,11 +59,10 @@ class Mixture:
         on_cameras = [f for f in self.schema.values() if f.is_numeric and (f.is_picture or f.camera)]
         uneven = tuple(field for field in on_cameras if not all(field.key in schema for schema in schemas))
         self.sources = {}
-        names = {key: own for schema in reversed(schemas) for key, own in names_in(schema).items()}
         for (name, source), schema in zip(own.items(), schemas, strict=True):
             blanks = _AbsentCameras(fields={field.key: field.replace(native={}).to_dict() for field in uneven})
             steps = [Listed(blanks, "prepare", "absent cameras", "")] if uneven else []
-            steps = [*reordering(schema, names, "the first source"), *steps]
+            steps = [*reordering(schema, schemas, "the first source"), *steps]
             self.sources[name] = source._replace(alignment=steps, stand_ins=dict(blanks.stand_ins(schema)))
         self.schema = self.schema.with_fields(Field(mask_key(field.key), dtype="bool") for field in uneven)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -12,19 +13,36 @@ import numpy as np
 from refold.data.column import Reading
 from refold.data.episode import Episode
 from refold.data.field import Field
+from refold.data.parts import FORMS_WITH_ANGLES, VectorPart
 from refold.data.values import Array, dense, elements, resolve
+from refold.errors import DataError
 from refold.recipe.invert import undo_step
 from refold.recipe.plan import Plan, Step
 from refold.recipe.scanning import Scanner
+from refold.rotations import angle_between
 from refold.transforms.across_frames import samples_among
 from refold.transforms.ops import Compute
+from refold.transforms.vector.poses import Poses
 
 
 class RoundTrip(NamedTuple):
     field: Field
     """As the source or the robot has it."""
     errors: Array
-    """The worst for each dimension, in the field's own units."""
+    """The worst for each dimension, in the field's own units. Those of a rotation all have its angle, in degrees."""
+
+    @property
+    def poses(self) -> list[VectorPart]:
+        return _poses(self.field)
+
+    def describe(self, part: VectorPart) -> str:
+        """Such as `2e-08 m and 1.5e-06 degrees`."""
+        angle = f"{self.errors[part.rotation_dims[0]]:.3g} degrees"
+        unit = self.field.unit or "in the position's unit"
+        return f"{self.errors[part.position_dims].max():.3g} {unit} and {angle}" if part.pose else angle
+
+    def outside_poses(self) -> list[int]:
+        return [dim for dim in range(len(self.errors)) if not any(dim in part.dims for part in self.poses)]
 
 
 def round_trips(plan: Plan, scanner: Scanner) -> list[RoundTrip]:
@@ -94,4 +112,23 @@ def _errors(given: Mapping[str, Array], restored: Mapping[str, Array], field: Fi
     for first, second in pairs:
         if first is not None and second is not None and np.shape(first) == np.shape(second) and np.size(first):
             error = np.abs(np.subtract(first, second, dtype=np.float64))
-            yield np.fmax.reduce(error.reshape(-1, (field.shape[-1] or 1) if field.shape else 1), axis=0)
+            worst = np.fmax.reduce(error.reshape(-1, (field.shape[-1] or 1) if field.shape else 1), axis=0)
+            for part in _poses(field):
+                worst[part.rotation_dims] = _worst_angle(Poses([part]), first, second)
+            yield worst
+
+
+def _poses(field: Field) -> list[VectorPart]:
+    return [part for part in field.parts if part.form and not part.normalized and field.shape[-1]]
+
+
+def _worst_angle(poses: Poses, first: Array, second: Array) -> float:
+    """In degrees. Where the source has zeros or NaN for a rotation, it does not count. One that is lost is infinite."""
+    given, restored = (np.reshape(each, (-1, np.shape(each)[-1])).T for each in (first, second))
+    numbers = poses.numbers(given)[:, 0]
+    real = np.isfinite(numbers).all(axis=0) & (numbers.any(axis=0) | (poses.form in FORMS_WITH_ANGLES))
+    try:
+        angles = angle_between(poses.read(given[:, real]), poses.read(restored[:, real])) if real.any() else 0.0
+    except DataError:
+        return math.inf
+    return math.degrees(np.max(angles))

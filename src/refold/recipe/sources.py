@@ -9,7 +9,7 @@ from refold.data.dataset import Dataset
 from refold.data.schema import Schema
 from refold.errors import UsageError, warn
 from refold.recipe.applied_prefix import AppliedPrefix, warn_of_missed
-from refold.recipe.dimension_order import Reorder, check_fitted_names, names_in, reordering
+from refold.recipe.dimension_order import Reorder, check_fitted_names, reordering
 from refold.recipe.fit import fit_steps, robot_input
 from refold.recipe.history import History
 from refold.recipe.mixture import Mixture, Source
@@ -79,7 +79,7 @@ class SourceSteps:
         start = next((i for i, step in enumerate(left) if step.section == "transforms"), len(left))
         fitted = make_plan(self._served, fit.schema, fit.states).schema
         if not any(isinstance(step.transform, FittedTransform) for step in left[:start]):
-            added = reordering(make_plan(left[:start], stored, fit.states).schema, names_in(fitted), "the fit")
+            added = reordering(make_plan(left[:start], stored, fit.states).schema, [fitted], "the fit")
             left, start = [*left[:start], *added, *left[start:]], start + len(added)
         plan = make_plan(left, stored, fit.states)
         check_fitted_names(plan, start, fitted)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,11 @@ from refold.data.values import Array, box, concatenate, is_boxed, resolve
 from refold.errors import DataError, UsageError, listing, warn
 from refold.recipe.apply import Server
 from refold.recipe.observe import to_array
-from refold.recipe.plan import Plan
+from refold.recipe.plan import Plan, Step
 from refold.recipe.trace import Trace
+from refold.transforms.across_frames import AcrossFrames, Carried
+
+_ONE_FRAME = np.zeros(1, np.int64)
 
 
 class Stream:
@@ -28,12 +32,14 @@ class Stream:
 
     def __init__(self, server: Server) -> None:
         self._server = server
+        self._carried: dict[tuple[int, str], Array] = {}
         self._frames: deque[dict[str, Array]] = deque()
         self._predicted: list[Array] = []
         """What is left of each chunk that `ensemble` has been given, the oldest first."""
 
     def reset(self) -> None:
         """Forget the earlier frames and predictions, so that the next frame starts an episode."""
+        self._carried.clear()
         self._frames.clear()
         self._predicted.clear()
 
@@ -44,22 +50,27 @@ class Stream:
         unknowable = {op.field.key for _, op in plan.across_frames(observed.schema) if op.looks_ahead}
         inputs = {key for output in unknowable for key in _inputs_of(plan, output) if self._server.is_target(key, plan)}
         observed = observed.with_columns({key: c for key, c in observed.columns.items() if key not in inputs})
-        windows = list(plan.across_frames(observed.columns))
+        across = plan.across_frames(observed.columns)
+        windows = list(dropwhile(lambda found: isinstance(found[1], Carried), across))
         for step, op in windows:
+            if isinstance(op, Carried):
+                raise UsageError(f"on a robot it must come before {windows[0][0].label}. Move it.", step=step.label)
             if op.looks_ahead:
                 raise UsageError(
                     f"it needs later frames of {op.reads[0].key!r}, which a robot has not seen yet. "
                     f"If only training has that, list it under `targets:`. If it is a goal, pass {op.field.key!r}.",
                     step=step.label,
                 )
-        if not windows:
+        if not across:
             return self._server.answer(plan, observed, observed.schema)
 
-        if not self._frames and any(step.name == "subsample" for step in plan.steps):
+        if windows and not self._frames and any(step.name == "subsample" for step in plan.steps):
             warn("the recipe's windows were made of subsampled frames. Feed the stream at that lower rate.")
         # Each frame goes through the steps before the first window once, and is kept as they leave it.
-        first = plan.steps.index(windows[0][0])
-        early, schema = self._server.read(plan, 0, first, observed, np.zeros(1, np.int64)), windows[0][0].before
+        first = plan.steps.index(windows[0][0]) if windows else len(plan.steps)
+        done, carried = self._carry(plan, across[: len(across) - len(windows)], observed)
+        early = self._server.read(plan, done, first, carried, _ONE_FRAME)
+        schema = windows[0][0].before if windows else plan.schema
         frame = {key: _owned(values) for key, values in early.items()}
         if self._frames and frame.keys() != self._frames[-1].keys():
             odd = listing(sorted(map(repr, frame.keys() ^ self._frames[-1].keys())))
@@ -72,6 +83,17 @@ class Stream:
         return answer
 
     __call__ = apply
+
+    def _carry(self, plan: Plan, ops: Sequence[tuple[Step, AcrossFrames]], frame: Episode) -> tuple[int, Episode]:
+        """Run the steps as far as the last of these, each going on from its last result. Also gives their count."""
+        done = 0
+        for step, op in ops:
+            start, done, key = done, plan.steps.index(step) + 1, op.field.key
+            values = self._server.read(plan, start, done, frame, _ONE_FRAME)
+            both = np.concatenate([self._carried.get((done, key), values[key]), values[key]])
+            self._carried[done, key] = values[key] = op.function(both)[1:]
+            frame = Episode(step.after, {key: ArrayColumn(own) for key, own in values.items()}, 1)
+        return done, frame
 
     def ensemble(self, commands: Any = None, decay: float = 0.01) -> Array:
         """ACT's temporal ensembling: the command for this step, averaged over all the chunks that reach it.

@@ -45,6 +45,14 @@ class AcrossFrames(Write):
         return _WholeEpisode(self, episode, context)
 
 
+class Carried(AcrossFrames):
+    """Rewrites one field, each frame from its own value and the result for the frame before.
+
+    A stream keeps only its last result, and hands `function` that and the present frame. No later operation of
+    the step may read the field.
+    """
+
+
 class FromColumns(AcrossFrames):
     """Here `function` takes the episode and returns a lazy column, so that only the frames in use are decoded."""
 

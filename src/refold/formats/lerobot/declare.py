@@ -11,6 +11,7 @@ from refold.formats.lerobot.convert import is_only_copied, is_picture
 from refold.formats.lerobot.features import depth_codes, details_of, flat_names, notes_of
 from refold.formats.lerobot.layout import TASK
 from refold.formats.lerobot.metadata import Json
+from refold.formats.lerobot.modality import WHOLE_VECTORS, with_rotation_type
 from refold.media.video import (
     DEFAULT_CODEC,
     DEFAULT_CRF,
@@ -20,8 +21,6 @@ from refold.media.video import (
     is_video,
 )
 from refold.media.video.encoding import AV1_PRESET, Settings
-
-_WHOLE_VECTORS = {"state": "observation.state", "action": "action"}
 
 
 def plain_rate(fps: float) -> float:
@@ -101,26 +100,29 @@ def carry_modality(modality: Mapping[str, Any], source: Schema, schema: Schema) 
     carried: Json = {}
     gone = []
     for section, entries in modality.items():
-        if section not in (*_WHOLE_VECTORS, "video", "annotation") or not isinstance(entries, dict):
+        if section not in (*WHOLE_VECTORS, "video", "annotation") or not isinstance(entries, dict):
             carried[section] = entries
             continue
         carried[section] = {}
         for name, entry in entries.items():
             entry = dict(entry or {})
-            usual = _WHOLE_VECTORS.get(section) or (name if section == "video" else f"annotation.{name}")
+            usual = WHOLE_VECTORS.get(section) or (name if section == "video" else f"annotation.{name}")
             old = entry.get("original_key") or usual
             field = schema.get(old)
             field = field if field and notes_of(field).get("key", old) == old else renamed.get(old)
-            span = _span(entry, features.get(old, {}), field) if field and section in _WHOLE_VECTORS else {}
+            span = _span(name, entry, features.get(old, {}), field) if field and section in WHOLE_VECTORS else {}
             if field is None or span is None:
                 gone.append(f"{section}.{name}")
             else:
-                carried[section][name] = {**entry, **span, **({"original_key": field.key} if field.key != old else {})}
+                moved = {**entry, **span, **({"original_key": field.key} if field.key != old else {})}
+                carried[section][name] = with_rotation_type(moved, field)
     return carried, gone
 
 
-def _span(entry: Json, was: Json, field: Field) -> Json | None:
-    """Where the entry's dimensions are now. If they may have moved, only their names can tell."""
+def _span(name: str, entry: Json, was: Json, field: Field) -> Json | None:
+    """Where the entry's dimensions are now. If they may have moved, only its part or their names can tell."""
+    if part := next((part for part in field.parts if part.name == name), None):
+        return {"start": part.span[0], "end": part.span[1]}
     old_names, names = flat_names(was.get("names")), field.names or ()
     is_reordered = names != old_names and sorted(names) == sorted(old_names)
     if list(was.get("shape") or (1,)) == list(field.shape or (1,)) and not is_reordered:

@@ -33,6 +33,7 @@ from refold.formats.lerobot.convert import LeRobotConventions
 from refold.formats.lerobot.describing import describe
 from refold.formats.lerobot.inventory import Inventory, take_inventory
 from refold.formats.lerobot.metadata import EpisodeEntry, Json, reading
+from refold.formats.lerobot.modality import with_parts
 from refold.formats.lerobot.rows import RowFile, Rows
 from refold.formats.lerobot.tasks import TaskColumn
 from refold.media.timing import NONE
@@ -92,6 +93,7 @@ class LeRobotReader(Reader):
             for fault, cause in (*((fault, None) for fault in of_tasks), *of_tables):
                 warn(f"in {self.name}, {fault}. A copy by `refold run` fixes that.", cause=cause)
         with reading(folder / layout.MODALITY_FILE):
+            schema = with_parts(schema, modality)
             self.schema = attach_rows(attach_cameras(features.as_annotations(schema, modality, self._tasks.texts)))
         self.shards = locating.shards_of(self._splits, self.files)
         self._rows.optional = self._described.later_columns

@@ -15,13 +15,13 @@ from refold.data.field import Field
 from refold.data.parts import COMPONENTS, FORMS_WITH_ANGLES, Form, VectorPart
 from refold.data.schema import Schema
 from refold.data.values import Array
-from refold.errors import UsageError, suggest
-from refold.transforms.across_frames import AcrossFrames
+from refold.errors import DataError, UsageError, suggest
+from refold.transforms.across_frames import Carried
 from refold.transforms.base import Transform, transform
 from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, option
 from refold.transforms.vector.dimensions import float_field, pick_numbers, restore
-from refold.transforms.vector.poses import Poses, how_to_declare, in_pairs
+from refold.transforms.vector.poses import Poses, blocks, how_to_declare, in_pairs, require_not_normalized
 
 _SIGNED: tuple[Form, ...] = ("quat_xyzw", "quat_wxyz", "rotvec")
 
@@ -66,7 +66,7 @@ class ConvertRotation(Transform):
             yield Compute(converted, [field], _Conversion(old, new, converted, self.unfolded), takes="arrays")
             if self.continuous:
                 smooth = partial(_continuous, [Poses([part]) for part in new])
-                yield AcrossFrames(converted, [converted], smooth)
+                yield Carried(converted, [converted], smooth, looks_ahead=False)
             back = Compute(field, [converted], _Conversion(new, old, field, self.unfolded), takes="arrays")
             yield Undo(back, np.inf)  # The rotation comes back, but perhaps not in the same numbers.
 
@@ -78,8 +78,10 @@ class ConvertRotation(Transform):
             if name not in found:
                 raise UsageError(f"{field.key!r} has no pose or rotation called {name!r}. {suggest(name, found)}")
         chosen = [part for name, part in found.items() if name in (self.parts or found)]
-        for forms in ({part.form, self.to} for part in chosen if self.unfolded):
-            if "rotvec" not in forms or not forms <= {*_SIGNED}:
+        for part in chosen:
+            if part.normalized == "rotation":
+                require_not_normalized(field, part)
+            if self.unfolded and not {"rotvec"} <= {part.form, self.to} <= {*_SIGNED}:
                 raise UsageError("`unfolded` is for going between quaternions and `rotvec`. Remove it.")
         return chosen
 
@@ -112,17 +114,22 @@ class _Conversion:
 
     def __init__(self, old: Sequence[VectorPart], new: Sequence[VectorPart], output: Field, unfolded: bool) -> None:
         self._pairs, self._output, self._unfolded = in_pairs(zip(old, new, strict=True)), output, unfolded
-        self._growth = new[-1].span[1] - old[-1].span[1]
+        self._width, self._growth = old[-1].span[1], new[-1].span[1] - old[-1].span[1]
         self._kept = list(zip(_around(old), _around(new), strict=True))
 
     def __call__(self, vectors: Array) -> Array:
-        read = [old.read(vectors.T) for old, _ in self._pairs]
+        if vectors.shape[-1] < self._width:
+            raise DataError(f"it has {vectors.shape[-1]} dimensions, but its parts take {self._width}. Pass them all.")
         dtype = self._output.dtype if self._output.dtype in ("float32", "float64") else "float64"
         result = np.empty((*vectors.shape[:-1], vectors.shape[-1] + self._growth), dtype)
-        for source, target in self._kept:
-            result[..., target] = vectors[..., source]
-        for (_, new), quaternions in zip(self._pairs, read, strict=True):
-            new.write(result.T, rotations.from_quaternions(quaternions, new.form, unfolded=self._unfolded))
+        for block in blocks(vectors):
+            given = np.ascontiguousarray(vectors[block].T)
+            converted = np.empty(result[block].T.shape, dtype)
+            for old, new in self._pairs:
+                new.write(converted, rotations.from_quaternions(old.read(given), new.form, unfolded=self._unfolded))
+            for source, target in self._kept:
+                converted[target] = given[source]
+            result[block] = converted.T
         return result if dtype == self._output.dtype else restore(result, self._output)
 
 

@@ -184,14 +184,14 @@ class Delta(OnDimensions):
         vectors = as_vectors(values, output).astype(np.float64)
         own, theirs, angles, poses, treated, read = pairs(vectors.shape[-1], state.shape[-1])
         require_finite(vectors, treated)
-        if not np.isfinite(state[..., read]).all():
+        if not np.isfinite(state.take(read, -1)).all():
             raise DataError(f"its state {state_key!r} holds NaN or infinity. Fix it where it is made.")
         if self.stepwise and vectors.ndim < 3:
             if vectors.ndim < 2:
                 raise DataError("a step of its chunk is absent, or of another length. Leave such frames out.")
             vectors = vectors[:, None]  # A lone step is the first.
         state = state.reshape(state.shape[:-1] + (1,) * (vectors.ndim - state.ndim) + state.shape[-1:])
-        (poses.add if sign > 0 else poses.subtract)(vectors.T, state.T)
+        poses.shift(vectors, state, sign)
         if len(own):
             vectors[..., own] = self._shifted(vectors[..., own], state[..., theirs], sign, angles)
         return restore(vectors, output).reshape(np.shape(values))

@@ -27,6 +27,7 @@ from refold.transforms.vector.dimensions import (
     width_of,
 )
 from refold.transforms.vector.pooling import pool, require_fixed_shape, state_of
+from refold.transforms.vector.poses import normalized_parts
 from refold.transforms.vector.scaling import Forward, Scaling, quantile_name
 from refold.transforms.vector.statistics_files import Entry, entries_of, read_statistics, usual_names
 
@@ -125,6 +126,7 @@ class Normalize(Scaling, OnDimensions, FittedTransform):
             scaled = float_field(field.replace(dtype=self.dtype or field.dtype)).replace(unit=None)
             forward, backward = self.maps(found, treated)
             steps = self.per_step and bool(field.window)
+            scaled = scaled.replace(parts=normalized_parts(field, treated))
             run = partial(_run, field=field, treated=treated, steps=steps)
             limits = partial(self.limits, forward, treated)
             yield ComputeWithLimits(

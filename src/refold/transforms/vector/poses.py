@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -12,8 +13,9 @@ from refold import rotations
 from refold.data.field import Field
 from refold.data.parts import FORMS, VectorPart
 from refold.data.values import Array
-from refold.errors import DataError, listing
+from refold.errors import DataError, UsageError, listing
 
+_BLOCK_NUMBERS = 1 << 15
 _NAMES = {
     "quat_xyzw": r"(q|quat\w*?|ori\w*?|rot\w*?)[_./]?x \S*y \S*z \S*w",
     "quat_wxyz": r"(q|quat\w*?|ori\w*?|rot\w*?)[_./]?w \S*x \S*y \S*z",
@@ -36,8 +38,6 @@ class Poses:
 
     def read(self, dimensions: Array, whose: str = "the part") -> Array:
         """Their rotations, as quaternions."""
-        if len(dimensions) < (stop := max(part.span[1] for part in self.parts)):
-            raise DataError(f"it has {len(dimensions)} dimensions, but its parts take {stop}. Pass them all.")
         try:
             return rotations.to_quaternions(self.numbers(dimensions), self.form)
         except DataError as error:
@@ -47,17 +47,45 @@ class Poses:
 
     def numbers(self, dimensions: Array) -> Array:
         """Their rotations in their own form, in radians."""
-        values = np.asarray(dimensions[self.rotations], np.float64)
+        values = np.asarray(dimensions.take(self.rotations, 0), np.float64)
         return np.radians(values) if self._in_degrees else values
 
     def write(self, dimensions: Array, numbers: Array) -> None:
         dimensions[self.rotations] = np.degrees(numbers) if self._in_degrees else numbers
 
 
+def blocks(vectors: Array) -> list[slice]:
+    """Runs of the first axis whose intermediate results fit the processor's cache, which halves the time."""
+    if vectors.ndim < 2 or vectors.size <= _BLOCK_NUMBERS:
+        return [slice(None)] if vectors.size else []
+    step = max(1, _BLOCK_NUMBERS * len(vectors) // vectors.size)
+    return [slice(start, start + step) for start in range(0, len(vectors), step)]
+
+
 def in_pairs(pairs: Iterable[tuple[VectorPart, VectorPart]]) -> list[tuple[Poses, Poses]]:
     """Gather neighbouring pairs of parts that are alike on both sides."""
     groups = groupby(pairs, lambda pair: [(part.pose, part.rotation, part.unit) for part in pair])
     return [(Poses(ours), Poses(theirs)) for ours, theirs in (zip(*group, strict=True) for _, group in groups)]
+
+
+def normalized_parts(field: Field, treated: Array) -> list[VectorPart]:
+    """The field's parts once these dimensions are scaled."""
+
+    def marked(part: VectorPart) -> VectorPart:
+        if treated[slice(part.rotation_dims.start, part.rotation_dims.stop)].any():
+            return replace(part, normalized="rotation")
+        is_moved = part.pose and treated[slice(*part.span)].any()
+        return replace(part, normalized=part.normalized or "position") if is_moved else part
+
+    return list(map(marked, field.parts))
+
+
+def require_not_normalized(field: Field, part: VectorPart) -> None:
+    if part.normalized:
+        raise UsageError(
+            f"the {part.normalized} of {part.name!r} in {field.key!r} has been normalised, so its numbers no longer "
+            "mean one. Move this step before `normalize`."
+        )
 
 
 def suggested_parts(field: Field) -> Iterator[VectorPart]:

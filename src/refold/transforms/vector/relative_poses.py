@@ -13,7 +13,7 @@ from refold.data.values import Array
 from refold.errors import UsageError, listing
 from refold.rotations import from_quaternions, inverse, multiply, rotate, shortest
 from refold.transforms.ops import Note
-from refold.transforms.vector.poses import how_to_declare, in_pairs
+from refold.transforms.vector.poses import blocks, how_to_declare, in_pairs, require_not_normalized
 
 Frame = Literal["tool", "base"]
 
@@ -33,6 +33,8 @@ def pair_poses(field: Field, treated: Array, state: Field) -> Iterator[tuple[Vec
             raise UsageError(f"the state {state.key!r} has no pose or rotation called {part.name!r}. {remedy}")
         if part.pose and not theirs[part.name].pose:
             raise UsageError(f"{part.name!r} has no position in the state {state.key!r}. Declare it there as a `pose`.")
+        require_not_normalized(field, part)
+        require_not_normalized(state, theirs[part.name])
         yield part, theirs[part.name]
 
 
@@ -53,30 +55,40 @@ def pose_notes(field: Field, subtracted: Array, frame: Frame | None) -> Iterator
 
 
 class RelativePoses:
-    """Its methods change vectors in place. They take them and the state transposed: dimensions, steps, and the rest."""
+    """Poses of a vector, each paired with a state's."""
 
     def __init__(self, pairs: Sequence[tuple[VectorPart, VectorPart]], frame: Frame | None, stepwise: bool) -> None:
         self._pairs, self._in_tool_frame, self._stepwise = in_pairs(pairs), frame == "tool", stepwise
 
-    def subtract(self, dimensions: Array, state: Array) -> None:
+    def shift(self, vectors: Array, state: Array, sign: int) -> None:
+        """Make the vectors' poses relative, or with a `sign` of 1 absolute, in place. The state has as many axes."""
+        for block in blocks(vectors) if self._pairs else ():
+            # Transposed, the dimensions come first, and then the steps of a chunk.
+            dimensions = np.ascontiguousarray(vectors[block].T)
+            (self._add if sign > 0 else self._subtract)(dimensions, (state[block] if len(state) > 1 else state).T)
+            vectors[block] = dimensions.T
+
+    def _subtract(self, dimensions: Array, state: Array) -> None:
         for own, theirs in self._pairs:
             rotations, origin = own.read(dimensions), theirs.read(state, "the state's part")
             back = inverse(self._previous(rotations, origin))
             own.write(dimensions, from_quaternions(shortest(self._compose(back, rotations)), own.form))
             if own.positions.size:
-                positions = dimensions[own.positions]
-                moves = positions - self._previous(positions, state[theirs.positions])
+                positions = dimensions.take(own.positions, 0)
+                moves = positions - self._previous(positions, state.take(theirs.positions, 0))
                 dimensions[own.positions] = rotate(back, moves) if self._in_tool_frame else moves
 
-    def add(self, dimensions: Array, state: Array) -> None:
+    def _add(self, dimensions: Array, state: Array) -> None:
         for own, theirs in self._pairs:
             turns, origin = own.read(dimensions), theirs.read(state, "the state's part")
             rotations = self._compose(origin, self._accumulated(turns) if self._stepwise else turns)
             own.write(dimensions, from_quaternions(rotations, own.form))
             if own.positions.size:
-                moves = dimensions[own.positions]
+                moves = dimensions.take(own.positions, 0)
                 moves = rotate(self._previous(rotations, origin), moves) if self._in_tool_frame else moves
-                dimensions[own.positions] = state[theirs.positions] + (moves.cumsum(2) if self._stepwise else moves)
+                dimensions[own.positions] = state.take(theirs.positions, 0) + (
+                    moves.cumsum(2) if self._stepwise else moves
+                )
 
     def _compose(self, start: Array, turn: Array) -> Array:
         return multiply(start, turn) if self._in_tool_frame else multiply(turn, start)
