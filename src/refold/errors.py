@@ -12,7 +12,9 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Literal
 
-Cause = Literal["checksum", "undecodable", "mismatch", "out of step", "constant", "enlarged", "truncated", "skipped"]
+Cause = Literal[
+    "checksum", "undecodable", "mismatch", "out of step", "constant", "enlarged", "truncated", "clamped", "skipped"
+]
 """The kind of a fault, so that `refold check` need not read messages. A mismatch is one of data and metadata."""
 
 _PLACE_FORMATS = {

@@ -174,7 +174,8 @@ def test_check_counts_all_clamped_coefficients(cli, folder, tmp_path):
     episodes = [{"action": np.full((frames, 2), [-9, 0], np.float32)} for frames in (4, 3)]
     refold.rewrite(refold.from_episodes(episodes, fps=10), tmp_path / "data", to="rlds")
     recipe(WINDOW, step(folder)).save(tmp_path / "recipe.json")
-    assert "clamps 7 coefficients in all" in cli("check", tmp_path / "data", "--recipe", tmp_path / "recipe.json").out
+    report = cli("check", tmp_path / "data", "--recipe", tmp_path / "recipe.json").out
+    assert "clamps 7 coefficients in all" in report and "so far" not in report
 
 
 def test_a_tokenizer_that_version_1_fitted_gives_the_same_ids():

@@ -37,7 +37,7 @@ from refold.utils.threads import ThreadPool
 _MOST_WORKERS = 8
 _SINGLE_PICTURES_DECODED = 2000
 _EXAMPLES = 64
-_MEASURED: set[Cause] = {"out of step", "constant", "enlarged", "truncated", "skipped"}
+_MEASURED: set[Cause] = {"out of step", "constant", "enlarged", "truncated", "clamped", "skipped"}
 """Warnings of what the check measures for itself."""
 
 

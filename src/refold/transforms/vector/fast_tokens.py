@@ -167,6 +167,7 @@ class _Encoder:
             warn(
                 f"fast_tokens has clamped {counted(self._clamped, 'coefficient')} so far to the tokenizer's least, "
                 f"{self._coder.min_token}, which bends those chunks. Normalise the actions first, or fit a tokenizer.",
+                cause="clamped",
                 field=self._field.key,
             )
         return box(rows, chunks.shape[:-2])
