@@ -16,7 +16,6 @@ from refold.errors import DataError
 
 # A vector that is shorter points wherever float32's rounding left it.
 _SHORTEST = 1e-6
-_NEXT, _LAST = np.array([1, 2, 0]), np.array([2, 0, 1])
 _FROM_WXYZ, _TO_WXYZ = np.array([1, 2, 3, 0]), np.array([3, 0, 1, 2])
 
 
@@ -24,7 +23,7 @@ def _product_table() -> Array:
     """Component i of the product of quaternions a and b is the sum of `table[i, j, k] * a[j] * b[k]`."""
     table = np.zeros((4, 4, 4))
     table[3, 3, 3] = 1
-    for i, j, k in zip(range(3), _NEXT, _LAST, strict=True):
+    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
         table[i, j, k] = table[i, i, 3] = table[i, 3, i] = 1
         table[i, k, j] = table[3, i, i] = -1
     return table
@@ -32,6 +31,7 @@ def _product_table() -> Array:
 
 # Each formula that is linear in products of components is one matrix product. On a robot, numpy's calls are the cost.
 _PRODUCT = _product_table()
+_CROSS, _IDENTITY = _PRODUCT[:3, :3, :3].reshape(3, 9), np.eye(4)
 _CONJUGATE = np.array([-1.0, -1.0, -1.0, 1.0])
 _MATRIX = np.einsum("imb,maj,b->ijab", _PRODUCT, _PRODUCT, _CONJUGATE)[:3, :3]
 _MATRIX = (_MATRIX + _MATRIX.swapaxes(2, 3)) / 2
@@ -49,7 +49,7 @@ def to_quaternions(values: Array, form: Form) -> Array:
 
     Quaternions and rotation vectors keep their sign. Of the other forms, which have none, w is not negative.
     """
-    _require(np.isfinite(values), values, "is no rotation")
+    _require(np.abs(values) < 1e100, values, "is no rotation")  # NaN fails too, and no square overflows.
     if form in ("quat_xyzw", "quat_wxyz"):
         return _unit(values if form == "quat_xyzw" else values[_FROM_WXYZ], values)
     if form == "rotvec":
@@ -89,7 +89,7 @@ def inverse(quaternions: Array) -> Array:
 
 def rotate(quaternions: Array, vectors: Array) -> Array:
     matrices = from_quaternions(quaternions, "matrix").reshape(3, 3, *quaternions.shape[1:])
-    return np.asarray(np.einsum("ij...,j...->i...", matrices, vectors))
+    return np.asarray(np.add.reduce(matrices * vectors, axis=1))
 
 
 def shortest(quaternions: Array) -> Array:
@@ -158,10 +158,10 @@ def _nearest_matrices(values: Array) -> Array:
 
 
 def _from_matrices(matrices: Array) -> Array:
-    outer = _MATRICES["matrix"].T @ matrices.reshape(9, -1)
-    outer[::5] += 1  # It is now 4 q q^T, whose longest row is the most exact multiple of q.
-    rows = outer.reshape(4, 4, -1)[outer[::5].argmax(axis=0), :, np.arange(outer.shape[1])].T
-    return np.asarray(rows / _length(rows), order="C").reshape(4, *matrices.shape[1:])
+    outer = _MATRICES["matrix"].T.dot(matrices.reshape(9, -1)) + _IDENTITY.reshape(16, 1)
+    # That is 4 q q^T, whose longest row is the most exact multiple of q.
+    rows = _dot(outer.reshape(4, 4, -1), _IDENTITY.take(outer[::5].argmax(axis=0), 1)[:, None])
+    return np.asarray(rows / _length(rows)).reshape(4, *matrices.shape[1:])
 
 
 def _unit(vectors: Array, values: Array) -> Array:
@@ -178,7 +178,7 @@ def _require(is_valid: Array, values: Array, fault: str) -> None:
 
 
 def _linear(weights: Array, values: Array) -> Array:
-    return np.asarray(weights @ values.reshape(len(values), -1)).reshape(len(weights), *values.shape[1:])
+    return np.asarray(weights.dot(values.reshape(len(values), -1))).reshape(len(weights), *values.shape[1:])
 
 
 def _outer(first: Array, second: Array) -> Array:
@@ -187,11 +187,11 @@ def _outer(first: Array, second: Array) -> Array:
 
 
 def _cross(first: Array, second: Array) -> Array:
-    return np.asarray(first.take(_NEXT, 0) * second.take(_LAST, 0) - first.take(_LAST, 0) * second.take(_NEXT, 0))
+    return _linear(_CROSS, _outer(first, second))
 
 
 def _dot(first: Array, second: Array) -> Array:
-    return np.asarray(np.einsum("i...,i...", first, second))
+    return np.asarray(np.add.reduce(first * second))
 
 
 def _length(vectors: Array) -> Array:

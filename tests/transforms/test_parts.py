@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 import refold
 from refold import Recipe
 from refold.errors import UsageError
+from refold.transforms.vector.poses import suggested_parts
 
 PARTS = {"tool": {"span": [0, 7], "pose": "quat_xyzw"}, "gripper": {"span": [7, 8]}}
 NAMES = ["x", "y", "z", "qx", "qy", "qz", "qw", "grip"]
@@ -88,6 +89,24 @@ def test_wrong_parts_are_refused(parts, message):
 def test_a_form_is_suggested_and_never_guessed(step):
     with pytest.raises(UsageError, match=r"fields: {action: {parts: {tool: {span: \[0, 7\], pose: quat_xyzw}}}}"):
         run(dataset(names=NAMES), step)
+
+
+@pytest.mark.parametrize(
+    ("names", "suggested"),
+    [
+        (
+            "l_qw l_qx l_qy l_qz r_x r_y r_z r_qw r_qx r_qy r_qz",
+            ["[0, 4) rotation quat_wxyz", "[4, 11) pose quat_wxyz"],
+        ),
+        ("x y z rx ry rz rw", ["[0, 7) pose quat_xyzw"]),
+        ("ee.x ee.y ee.z ee.wx ee.wy ee.wz", ["[0, 6) pose rotvec"]),
+        ("x y z roll pitch yaw gripper", ["[0, 6) pose euler_extrinsic_xyz"]),
+        ("elbow wrist_roll wrist_pitch wrist_yaw", []),
+    ],
+)
+def test_what_names_suggest(names, suggested):
+    field = refold.Field("action", shape=(len(names.split()),), names=names.split())
+    assert [part.describe().split(" ", 1)[1] for part in suggested_parts(field)] == suggested
 
 
 def test_subtracting_a_rotation_warns():

@@ -76,7 +76,12 @@ def check_mixed_names(plans: Mapping[str, Plan], keys: Iterable[str]) -> None:
         parts = {source: plan.schema[key].parts for source, plan in plans.items() if key in plan.schema}
         if forms_differ(parts.values()):
             each = (f"{listing(part.describe() for part in own)} in {source!r}" for source, own in parts.items() if own)
-            raise UsageError(f"{key!r} has {'; '.join(each)}. Give them one form with `convert_rotation`.")
+            told = f"{key!r} has {'; '.join(each)}."
+            # Robots of different builds may share a padded vector, but one part must not be read in two ways.
+            rotations = {part for own in parts.values() for part in own if part.form}
+            if len({(p.name, p.span) for p in rotations}) < len({(p.name, p.span, p.form, p.unit) for p in rotations}):
+                raise UsageError(f"{told} Give them one form with `convert_rotation`.")
+            warn(f"{told} Batches hold them by position. `convert_rotation` would give them one form.")
         named = {}
         for source, plan in plans.items():
             schemas = (plan.input, *(step.after for step in plan.steps))

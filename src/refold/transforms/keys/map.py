@@ -114,7 +114,8 @@ class Map(Transform):
         stays = (dtype == "string") == (first.dtype == "string") and len(shape) == len(first.shape)
         if stays and self.kind in (None, first.kind):
             names = first.names if shape == first.shape and key == first.key else None
-            result = with_fitting_encoding(first.replace(key=key, dtype=dtype, shape=shape, names=names))
+            parts = first.parts if shape == first.shape and key == first.key else ()
+            result = with_fitting_encoding(first.replace(key=key, dtype=dtype, shape=shape, names=names, parts=parts))
         else:
             result = Field(key, self.kind or infer_kind(key, dtype, shape), dtype, shape)
         if need := unmet_need(result):

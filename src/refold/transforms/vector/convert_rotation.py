@@ -115,22 +115,22 @@ class _Conversion:
     def __init__(self, old: Sequence[VectorPart], new: Sequence[VectorPart], output: Field, unfolded: bool) -> None:
         self._pairs, self._output, self._unfolded = in_pairs(zip(old, new, strict=True)), output, unfolded
         self._width, self._growth = old[-1].span[1], new[-1].span[1] - old[-1].span[1]
-        self._kept = list(zip(_around(old), _around(new), strict=True))
+        self._kept = [runs for runs in zip(_around(old), _around(new), strict=True) if runs[0].start != runs[0].stop]
+        self._dtype = output.dtype if output.dtype == "float32" else "float64"
 
     def __call__(self, vectors: Array) -> Array:
         if vectors.shape[-1] < self._width:
             raise DataError(f"it has {vectors.shape[-1]} dimensions, but its parts take {self._width}. Pass them all.")
-        dtype = self._output.dtype if self._output.dtype in ("float32", "float64") else "float64"
-        result = np.empty((*vectors.shape[:-1], vectors.shape[-1] + self._growth), dtype)
+        result = np.empty((*vectors.shape[:-1], vectors.shape[-1] + self._growth), self._dtype)
         for block in blocks(vectors):
-            given = np.ascontiguousarray(vectors[block].T)
-            converted = np.empty(result[block].T.shape, dtype)
+            given = np.ascontiguousarray(vectors[block].T, np.float64)
+            converted = np.empty((result.shape[-1], *given.shape[1:]))
             for old, new in self._pairs:
                 new.write(converted, rotations.from_quaternions(old.read(given), new.form, unfolded=self._unfolded))
             for source, target in self._kept:
                 converted[target] = given[source]
             result[block] = converted.T
-        return result if dtype == self._output.dtype else restore(result, self._output)
+        return result if self._dtype == self._output.dtype else restore(result, self._output)
 
 
 def _around(parts: Sequence[VectorPart]) -> list[slice]:

@@ -121,8 +121,9 @@ class Delta(OnDimensions):
         current = scratch(state.key, (None,))
         yield Compute(current, [state], partial(self._current, state), takes="columns")
         fields = self.fields(schema)
-        if self.frame and not any(part.form for field in fields for part in field.parts):
-            raise UsageError(f"`frame` is for poses, and {fields[0].key!r} declares none. {how_to_declare(fields[0])}")
+        for side in (fields, [state]) if self.frame else ():
+            if not any(part.form for field in side for part in field.parts):
+                raise UsageError(f"`frame` is for poses, and {side[0].key!r} declares none. {how_to_declare(side[0])}")
         for field in fields:
             if self.stepwise and (not field.window or len(field.shape) > 1):
                 raise UsageError(f"`stepwise` takes a chunk of vectors. Put a `window` on {field.key!r} before it.")

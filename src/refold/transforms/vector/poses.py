@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 
 from refold import rotations
 from refold.data.field import Field
-from refold.data.parts import FORMS, VectorPart
+from refold.data.parts import COMPONENTS, FORMS, Form, VectorPart
 from refold.data.values import Array
 from refold.errors import DataError, UsageError, listing
 
 _BLOCK_NUMBERS = 1 << 15
-_NAMES = {
-    "quat_xyzw": r"(q|quat\w*?|ori\w*?|rot\w*?)[_./]?x \S*y \S*z \S*w",
-    "quat_wxyz": r"(q|quat\w*?|ori\w*?|rot\w*?)[_./]?w \S*x \S*y \S*z",
+_QUATERNION = r"(r|(q|quat\w*?|ori\w*?|rot\w*?)[_./]?)"
+_NAMES: Mapping[Form, str] = {
+    "quat_xyzw": _QUATERNION + r"x \S*y \S*z \S*w",
+    "quat_wxyz": _QUATERNION + r"w \S*x \S*y \S*z",
     "euler_extrinsic_xyz": r"roll \S*pitch \S*yaw",
-    "rotvec": r"(r|w|axis_angle|rotvec)[_./]?[x1] \S*[y2] \S*[z3]",
+    "rotvec": r"(r|w|(axis_angle|rotvec)[_./]?)[x1] \S*[y2] \S*[z3]",
 }
 
 
@@ -92,18 +93,20 @@ def suggested_parts(field: Field) -> Iterator[VectorPart]:
     """The rotations that the names of its dimensions suggest, beyond those that it declares. No step acts on these."""
     names = [name.lower().replace(" ", "_") for name in field.dimension_names or ()]
     declared = {dim for part in field.parts for dim in part.rotation_dims}
-    count = start = 0
-    while start < len(names):
-        stop = start + 1
-        for form, pattern in _NAMES.items():
-            end = start + (4 if form.startswith("quat") else 3)
-            if start not in declared and re.fullmatch(rf"(\S*[^a-z ])?{pattern}", " ".join(names[start:end])):
-                count, stop = count + 1, end
-                has_position = [name[-1:] for name in names[max(0, start - 3) : start]] == ["x", "y", "z"]
-                stated = {"span": (start - 3 * has_position, stop), "pose" if has_position else "rotation": form}
-                yield VectorPart("tool" if count == 1 else f"tool_{count}", **stated)  # type: ignore[arg-type]
-                break
-        start = stop
+    count = stop = 0
+    for start, (form, pattern) in product(range(len(names)), _NAMES.items()):
+        run = names[start : start + len(COMPONENTS[form])]
+        if start < stop or start in declared or not re.fullmatch(rf"(\S*[^a-z ])?{pattern}", " ".join(run)):
+            continue
+        has_position = [name[-1:] for name in names[max(stop, start - 3) : start]] == ["x", "y", "z"]
+        if has_position or len(run) == 4:  # Roll, pitch and yaw alone are as often three joints.
+            count, stop = count + 1, start + len(run)
+            name = "tool" if count == 1 else f"tool_{count}"
+            yield (
+                VectorPart(name, (start - 3, stop), form)
+                if has_position
+                else VectorPart(name, (start, stop), None, form)
+            )
 
 
 def how_to_declare(field: Field) -> str:
