@@ -42,6 +42,12 @@ LANCE = (
     "lerobot-lancedb==0.3.1 lancedb==0.42.1 lance-namespace==0.13.0 lance-namespace-urllib3-client==0.13.0 "
     "deprecation==2.1.0 pydantic==2.14.4 pydantic-core==2.50.5 annotated-types==0.8.0 typing-inspection==0.4.5"
 )
+# What lerobot's tokenizing processors need beyond that environment.
+TRANSFORMERS = (
+    "transformers==5.22.2 tokenizers==0.23.3 scipy==1.18.1 regex==2026.12.25 typer==0.29.5 annotated-doc==0.0.7 "
+    "shellingham==1.5.4 rich==15.0.0 markdown-it-py==4.4.0 mdurl==0.1.2 pygments==2.21.1 pydantic==2.14.4 "
+    "pydantic-core==2.50.5 annotated-types==0.8.0 typing-inspection==0.4.5"
+)
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"
 TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator"
@@ -141,6 +147,11 @@ def lerobot_python(release):
 def lance_python():
     """The Python that has lerobot 0.7.1 with its Lance back end and converter, and the variables to run it with."""
     return _laid_over_lerobot("lerobot-lance", LANCE)
+
+
+def transformers_python():
+    """The Python that has lerobot 0.7.1 with transformers and SciPy, and the variables to run it with."""
+    return _laid_over_lerobot("lerobot-transformers", TRANSFORMERS)
 
 
 def run_offline(*command, env=None):

@@ -1,4 +1,4 @@
-"""Each policy's formulas, written out with numpy and Pillow alone.
+"""Each policy's formulas, written out with numpy, SciPy and Pillow alone.
 
 An episode is a dict of `images` (by the model's name), `state`, `action` and `task`, frames first. A policy is
 made from all the episodes, gives the `sample` of one frame, and turns an output back into `commands`.
@@ -8,6 +8,8 @@ import re
 
 import numpy as np
 from PIL import Image
+from scipy.fft import dct, idct
+from scipy.spatial.transform import Rotation
 
 
 def chunk(values, t, steps):
@@ -336,14 +338,143 @@ class Diffusion:
         return (output + 1) / 2 * self.range["action"] + self.low["action"]
 
 
+class Pi0Fast(Pi05):
+    """`bpe` and `least` are those of the FAST tokenizer."""
+
+    def __init__(self, episodes, tokenizer, bpe, least):
+        super().__init__(episodes, tokenizer)
+        self.bpe, self.least = bpe, least
+        self.first = tokenizer.get_vocab_size() - 129
+        self.opening, self.closing = (
+            tokenizer.encode(text, add_special_tokens=False).ids for text in ("Action: ", "|")
+        )
+
+    def sample(self, episode, t):
+        (actions, real), state = self.relative(episode, t), self.scaled("state", episode["state"][t])
+        task = episode["task"][t].lower().strip().replace("_", " ")
+        prompt = self.tokenizer.encode(f"Task: {task}, State: {self.bins(state)};\n").ids
+        self.rounded = np.around(dct(self.scaled("action", actions), axis=0, norm="ortho") * 10)
+        codes = self.bpe.encode("".join(chr(int(value) - self.least) for value in self.rounded.flat)).ids
+        answer = [
+            *self.opening,
+            *(self.first - code for code in codes),
+            *self.closing,
+            self.tokenizer.token_to_id("<eos>"),
+        ]
+        (ids, is_text), (sequence, is_real) = fill(prompt, 250), fill(prompt + answer, 250)
+        return {
+            **{name: black_bars(frames[t]) / 255 * 2 - 1 for name, frames in episode["images"].items()},
+            "state": widen(state, 32),
+            "action": np.array(answer),
+            "action_window_mask": real,
+            "task": ids,
+            "task_mask": is_text,
+            "sequence": sequence,
+            "sequence_mask": is_real,
+            "sequence_loss_mask": is_real & ~is_text,
+        }
+
+    def commands(self, ids, state):
+        """For the answer of the last sample."""
+        return super().commands(idct(self.rounded / 10, axis=0, norm="ortho"), state)
+
+
+def as_matrices(vectors):
+    """Of a position and a rotation vector."""
+    matrices = np.tile(np.eye(4), (len(vectors), 1, 1))
+    matrices[:, :3, :3], matrices[:, :3, 3] = Rotation.from_rotvec(vectors[:, 3:6]).as_matrix(), vectors[:, :3]
+    return matrices
+
+
+def in_6d(vectors, origin=None):
+    """Position, two rows and the rest, as seen from the tool at `origin`."""
+    matrices = as_matrices(vectors.astype(np.float64))
+    if origin is not None:
+        matrices = np.linalg.inv(as_matrices(origin[None].astype(np.float64))) @ matrices
+    return np.concatenate([matrices[:, :3, 3], matrices[:, 0, :3], matrices[:, 1, :3], vectors[:, 6:]], axis=1)
+
+
+def from_6d(vectors, origin):
+    first = vectors[:, 3:6] / np.linalg.norm(vectors[:, 3:6], axis=1, keepdims=True)
+    second = vectors[:, 6:9] - np.sum(first * vectors[:, 6:9], axis=1, keepdims=True) * first
+    second /= np.linalg.norm(second, axis=1, keepdims=True)
+    matrices = np.tile(np.eye(4), (len(vectors), 1, 1))
+    matrices[:, :3, :3], matrices[:, :3, 3] = np.stack([first, second, np.cross(first, second)], 1), vectors[:, :3]
+    matrices = as_matrices(origin[None].astype(np.float64)) @ matrices
+    turns = Rotation.from_matrix(matrices[:, :3, :3]).as_rotvec()
+    return np.concatenate([matrices[:, :3, 3], turns, vectors[:, 9:]], axis=1)
+
+
+def in_tool_frame(episode, t):
+    actions, real = chunk(episode["action"], t, 16)
+    return in_6d(actions, episode["state"][t]), real
+
+
+class UMI:
+    def __init__(self, episodes, tokenizer):
+        frames = [self.relative(episode, t) for episode in episodes for t in range(len(episode["action"]))]
+        seen = {key: np.concatenate([f[key][f[f"{key}_mask"]] for f in frames]) for key in ("state", "action")}
+        self.bounds = {key: (values.min(axis=0), values.max(axis=0)) for key, values in seen.items()}
+
+    def relative(self, episode, t):
+        actions, real = in_tool_frame(episode, t)
+        history = in_6d(episode["state"][[max(t - 1, 0), t]], episode["state"][t])
+        return {"action": actions, "action_mask": real, "state": history, "state_mask": np.array([t > 0, True])}
+
+    def image(self, image):
+        image = short_side(image, 224)
+        top, left = ((side - 224) // 2 for side in image.shape[:2])
+        return image[top : top + 224, left : left + 224].transpose(2, 0, 1) / 255
+
+    def sample(self, episode, t):
+        sample = self.relative(episode, t)
+        for key, (low, high) in self.bounds.items():
+            for dims in (slice(0, 3), slice(9, None)):
+                sample[key][:, dims] = 2 * (sample[key][:, dims] - low[dims]) / (high - low)[dims] - 1
+        for name, frames in episode["images"].items():
+            sample[name] = np.stack([self.image(frames[s]) for s in (max(t - 1, 0), t)])
+            sample[f"{name}_mask"] = sample["state_mask"]
+        return sample
+
+    def commands(self, output, state):
+        low, high = self.bounds["action"]
+        actions = (output + 1) / 2 * (high - low) + low
+        actions[:, 3:9] = output[:, 3:9]
+        return from_6d(actions, state)
+
+
+class Gr00tEEF(Gr00t):
+    def __init__(self, episodes, tokenizer):
+        super().__init__([self.converted(episode) for episode in episodes], tokenizer)
+        chunks = [in_tool_frame(episode, t) for episode in episodes for t in range(len(episode["action"]))]
+        poses = np.ma.array([c[:, :9] for c, _ in chunks], mask=[np.tile(~real[:, None], 9) for _, real in chunks])
+        rest = [np.tile(bound[9:], (16, 1)) for bound in self.bounds["action"]]
+        ends = poses.min(axis=0).filled(0), poses.max(axis=0).filled(0)
+        self.bounds["action"] = [np.concatenate(pair, axis=1) for pair in zip(ends, rest, strict=True)]
+
+    def converted(self, episode):
+        return {**episode, "state": in_6d(episode["state"]), "action": in_6d(episode["action"])}
+
+    def sample(self, episode, t):
+        actions = between(in_tool_frame(episode, t)[0], *self.bounds["action"])
+        return {**super().sample(self.converted(episode), t), "action": widen(actions, 132)}
+
+    def commands(self, output, state):
+        low, high = self.bounds["action"]
+        return from_6d((output[:, : low.shape[1]].clip(-1, 1) + 1) / 2 * (high - low) + low, state)
+
+
 POLICIES = {
     "act": ACT,
     "diffusion": Diffusion,
     "gr00t": Gr00t,
+    "gr00t-eef": Gr00tEEF,
     "octo": Octo,
     "openvla": OpenVLA,
     "openvla-oft": OpenVLAOFT,
     "pi0": Pi0,
+    "pi0-fast": Pi0Fast,
     "pi05": Pi05,
     "smolvla": SmolVLA,
+    "umi": UMI,
 }

@@ -1,5 +1,6 @@
 """What stands in for a policy's tokenizer and its data where a test may download nothing."""
 
+import itertools
 import json
 import re
 
@@ -12,12 +13,13 @@ from refold.recipe import presets
 from refold.testing import make_dataset
 
 TASKS = ("  Put the RED_cup\ndown, please! ", "öffne die Tür\n", "Stop.")
+NEED_POSES = ("gr00t-eef", "umi")
 
 
 def write_tokenizer(folder):
     """One token for each character after a begin marker, in a vocabulary as large as Llama's.
 
-    Only OpenVLA uses the high ids. The folder `short` has a copy without them, which is much quicker to load.
+    Only OpenVLA and FAST use the high ids. The folder `short` has a copy without them, which is much quicker to load.
     """
     (folder / "short").mkdir()
     _write_tokenizer(folder / "short", 0)
@@ -26,6 +28,7 @@ def write_tokenizer(folder):
 
 def _write_tokenizer(folder, size):
     pieces = ["<|im_end|>", "<s>", *map(chr, range(256))]
+    pieces += ["<eos>"] if size else []
     pieces += [f"<unused{number}>" for number in range(len(pieces), size)]
     begin, text = {"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
     definition = {
@@ -52,11 +55,16 @@ def from_library(tokenizer):
 def tokenizer_for(name, tokenizer):
     if "- tokenize:" not in presets.text(name):
         return None
-    return tokenizer if name.startswith("openvla") else tokenizer.parent / "short"
+    return tokenizer if name.startswith(("openvla", "pi0-fast")) else tokenizer.parent / "short"
 
 
-def load(name, tokenizer, **options):
-    return refold.Recipe.load(name, tokenizer=tokenizer_for(name, tokenizer), **options)
+def load(name, tokenizer, vectors=("action", "*state"), **options):
+    """Where the preset needs poses, the first six dimensions of `vectors` are declared as one."""
+    recipe = refold.Recipe.load(name, tokenizer=tokenizer_for(name, tokenizer), **options)
+    if name not in NEED_POSES:
+        return recipe
+    parts = {"parts": {"tool": {"span": [0, 6], "pose": "rotvec"}}}
+    return refold.Recipe.from_dict({**recipe.to_dict(), "fields": dict.fromkeys(vectors, parts)})
 
 
 def uncommented(name, word):
@@ -71,14 +79,14 @@ def picture(rng, height, width):
     return np.asarray(Image.fromarray(coarse).resize((width, height), Image.BICUBIC))
 
 
-def recordings(sizes=((270, 360), (90, 70)), encoding="png"):
+def recordings(sizes=((270, 360), (90, 70)), encoding="png", lengths=(5, 3, 1)):
     """Two cameras, and an action with a joint that never moves."""
     rng = np.random.default_rng(0)
     cameras = dict(zip(("observation/image", "observation/wrist_image"), sizes, strict=False))
     fields = [Field(key, "image", "uint8", (*size, 3), encoding) for key, size in cameras.items()]
     fields += [Field("observation/state", shape=(8,)), Field("action", shape=(7,)), Field("reward")]
     episodes = []
-    for task, length in zip(TASKS, (5, 3, 1), strict=True):
+    for task, length in zip(itertools.cycle(TASKS), lengths):
         action = rng.normal(0.3, 0.5, (length, 7))
         action[:, 2], action[:, -1] = 0.25, rng.random(length)
         episodes.append(

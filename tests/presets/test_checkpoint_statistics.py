@@ -153,3 +153,39 @@ def test_statistics_that_would_go_unused_are_refused(tmp_path):
     ]:
         with pytest.raises(refold.UsageError, match=told):
             refold.Recipe.load(recipe, **options)
+
+
+def test_pi0_fast_with_its_action_tokenizer(samples, tokenizer, tmp_path):
+    file = written(tmp_path / "norm_stats.json", {"norm_stats": {"actions": entry(-2, 2, 7), "state": entry(0, 1, 8)}})
+    with pytest.warns(refold.RefoldWarning, match="would fit another"):
+        load("pi0-fast", tokenizer, statistics=file)
+    recipe = load("pi0-fast", tokenizer, statistics=file, action_tokenizer=samples / "vectors/fast_tokenizer")
+    episode = (dataset := recordings([(30, 40)]))[0]
+    answer = recipe.plan(dataset.schema).run(episode).frame(0)["action"]
+    _, trace = recipe.apply({**OBSERVATION, "observation/state": episode["observation/state"][0]})
+    commands = recipe.invert({"action": answer}, trace)["action"]
+    assert commands.shape == (50, 7)
+    # Each coefficient is off by at most 0.05, the transform keeps lengths, and the statistics double them.
+    recorded = episode["action"][np.minimum(np.arange(50), 4)]
+    assert np.sqrt(np.mean((commands - recorded) ** 2, axis=0)).max() < 0.1
+
+
+def test_gr00ts_file_says_what_is_relative(tokenizer, tmp_path):
+    turned = [0.5, 0, 0, 0, -1, 0, 1, 0, 0]  # Half a unit along the tool's x, and a quarter turn about its z.
+    groups = {
+        "state": {"eef": entry(-1, 1, 9), "gripper": entry(0, 1, 1), "joint": entry(0, 1, 1)},
+        "action": {"eef": entry(-1, 1, 9), "gripper": entry(2, 4, 1), "joint": entry(0, 1, 1)},
+        "relative_action": {"eef": entry(np.array(turned), np.array(turned), (16, 9)), "joint": entry(4, 6, (16, 1))},
+    }
+    file = written(tmp_path / "statistics.json", {"mine": groups})
+    recipe = load("gr00t-eef", tokenizer, ["action", "observation/state"], statistics=file).to_dict()
+    recipe["fields"]["action"] = {**recipe["fields"]["action"], "shape": [8]}
+    recipe = refold.Recipe.from_dict(recipe)
+    _, trace = recipe.apply({**OBSERVATION, "observation/state": np.float32([1, 1, 1, 0, 0, np.pi / 4, 0.5, 0.25])})
+    commands = recipe.invert({"action": np.zeros((16, 132))}, trace)["action"]
+    along = 1 + 0.5**1.5
+    np.testing.assert_allclose(commands[3], [along, along, 1, 0, 0, 3 * np.pi / 4, 3, 5.25], atol=1e-6)
+
+    del groups["relative_action"]
+    with pytest.raises(refold.UsageError, match="no statistics of relative actions"):
+        load("gr00t-eef", tokenizer, statistics=written(file, {"mine": groups}))

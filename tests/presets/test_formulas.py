@@ -5,6 +5,7 @@ SmolVLA run there with their own. Without samples, all take a made-up one.
 """
 
 import functools
+import json
 
 import numpy as np
 import pytest
@@ -15,8 +16,10 @@ from refold import Field
 from refold.demo import demo_dataset
 from refold.recipe.files import parse_yaml
 from refold.testing import make_dataset
+from refold.tokens.bpe import SYMBOLS
+from refold.tokens.fast import FastDefinition
 from tests.presets.plain import POLICIES, between, chunk
-from tests.presets.stand_ins import from_library, load, recordings, uncommented
+from tests.presets.stand_ins import NEED_POSES, from_library, load, recordings, uncommented
 
 OPEN_TOKENIZERS = {
     "openvla": "openai-community/gpt2",
@@ -69,11 +72,28 @@ class _Frames:
         return self.episode.frame(int(t))[self.key]
 
 
+def fast_tokenizer_of(recipe):
+    """The merges that were fitted, in the library's own tokenizer, and the least coefficient."""
+    states = [
+        own["state"] for fit in recipe.fits.values() for own in fit.states.values() if own["name"] == "fast_tokens"
+    ]
+    for fast in map(FastDefinition.unpack, states):
+        spec = json.loads(fast.bpe.text)
+        # tokenizers 1.0 would take a raw control character in the vocabulary for its byte.
+        vocabulary = {
+            f"unused{id}" if set(token) - {*SYMBOLS.values()} else token: id
+            for token, id in spec["model"]["vocab"].items()
+        }
+        spec["model"]["vocab"] = vocabulary
+        return from_library(Tokenizer.from_str(json.dumps(spec))), fast.min_token
+    return ()
+
+
 def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=3):
     episodes = plain_episodes(name, dataset, *cameras)
-    policy = POLICIES[name](episodes, tokenizer)
     numbers = [n for n, episode in enumerate(episodes) if any(episode["task"]) or not name.startswith("openvla")]
     recipe = recipe.fit(dataset)
+    policy = POLICIES[name](episodes, tokenizer, *fast_tokenizer_of(recipe))
     plan, rng = recipe.plan(dataset.schema), np.random.default_rng(0)
     for number in numbers[:checked]:
         source = dataset[number]
@@ -84,7 +104,7 @@ def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=
             for key, field in plan.schema.items():
                 assert np.shape(found[key]) == np.shape(expected[key]), key
                 if field.kind == "image":
-                    level = 1 if field.dtype == "uint8" else 2 / 255
+                    level = 1 if field.dtype == "uint8" else (1 if name == "umi" else 2) / 255
                     assert (
                         np.abs(found[key] - expected[key].astype(float)).max() <= LEVELS.get(name, 2) * level + 1e-6
                     ), key
@@ -97,6 +117,7 @@ def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=
         _, trace = recipe.stream().apply(observation)
         shape = np.shape(found["action"])
         emitted = rng.integers(31744, 32000, shape) if name == "openvla" else rng.normal(size=shape)
+        emitted = found["sequence"] if name == "pi0-fast" else emitted
         commands = recipe.invert({"action": emitted}, trace)["action"]
         expected = policy.commands(emitted, episodes[number]["state"][last])
         np.testing.assert_allclose(commands, expected, rtol=1e-5, atol=1e-5)
@@ -105,16 +126,17 @@ def assert_follows_formulas(name, recipe, dataset, tokenizer, *cameras, checked=
 @pytest.mark.parametrize("name", POLICIES)
 def test_on_two_cameras(name, tokenizer):
     cameras = ("observation/image", "observation/wrist_image")
-    assert_follows_formulas(name, load(name, tokenizer), recordings(), plain_tokenizer(tokenizer), *cameras)
+    dataset = recordings([(60, 80), (45, 35)], lengths=(20, 18, 1)) if name in NEED_POSES else recordings()
+    assert_follows_formulas(name, load(name, tokenizer), dataset, plain_tokenizer(tokenizer), *cameras)
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", [name for name in POLICIES if name not in NEED_POSES])
 def test_on_the_demo_data(name, tokenizer, demo):
     plain = plain_tokenizer(tokenizer)
     assert_follows_formulas(name, load(name, tokenizer), demo, plain, "observation/image", checked=1)
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", ["act", "diffusion", *OPEN_TOKENIZERS, "gr00t"])
 @pytest.mark.parametrize(
     ("folder", "cameras"),
     [

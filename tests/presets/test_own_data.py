@@ -6,10 +6,10 @@ import pytest
 import refold
 from refold.recipe.presets import POLICIES
 from tests.own_data import in_memory, take
-from tests.presets.stand_ins import load
+from tests.presets.stand_ins import NEED_POSES, load
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", [name for name in POLICIES if name not in NEED_POSES])
 def test_a_preset_fits_without_edits(name, tokenizer):
     dataset = in_memory()
     recipe = load(name, tokenizer).fit(dataset)

@@ -47,18 +47,20 @@ def assert_three_ways_agree(name, tokenizer, dataset, folder, codec=None, count=
     stored = refold.open(folder / "stored")
     own_state = load(name, tokenizer) if name in FITTED_BY_A_REWRITE else recipe
     rewritten, from_loader = samples_of(stored, own_state, count)
-    assert from_loader.statistics().keys() == recipe.statistics().keys()
+    if name != "gr00t-eef":  # Its action has two sets of statistics.
+        assert from_loader.statistics().keys() == recipe.statistics().keys()
 
     from_loader.save(folder / "fitted.json")
     robot = refold.Recipe.load(folder / "fitted.json")
     for expected, again, (inputs, trace) in zip(alone, rewritten, served(dataset, robot, count), strict=True):
-        assert expected.keys() == again.keys() == schema.keys()
-        assert inputs.keys() == {key for key in schema if not key.startswith("action")}
+        padded = {"action_mask"} if name == "pi0-fast" else set()  # A batch pads its rows of ids.
+        assert expected.keys() == again.keys() == schema.keys() | padded
+        assert inputs.keys() == {key for key in schema if not key.startswith(("action", "sequence"))}
         for key, field in schema.items():
             if key in inputs:
                 np.testing.assert_array_equal(inputs[key], expected[key], err_msg=key, strict=field.is_numeric)
             if codec and field.kind == "image" and not np.array_equal(again[key], expected[key]):
-                scale = 1.0 if field.dtype == "uint8" else 57 if name in ("act", "diffusion") else 127.5
+                scale = 1.0 if field.dtype == "uint8" else 127.5
                 assert psnr(again[key] * scale, expected[key] * scale) > LEAST_DECIBELS[codec], key
             else:
                 np.testing.assert_array_equal(again[key], expected[key], err_msg=key, strict=field.is_numeric)
@@ -72,21 +74,22 @@ def assert_three_ways_agree(name, tokenizer, dataset, folder, codec=None, count=
 def lossless(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("raw")
     if request.param == "rlds":
-        refold.rewrite(recordings([(60, 80), (45, 35)]), folder, to="rlds")
+        refold.rewrite(recordings([(60, 80), (45, 35)], lengths=(16, 5, 3, 1)), folder, to="rlds")
     else:
-        refold.rewrite(recordings([(60, 80)]), folder, to="lerobot", fps=10, images=True)
+        refold.rewrite(recordings([(60, 80)], lengths=(16, 5, 3, 1)), folder, to="lerobot", fps=10, images=True)
     return folder
 
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_with_lossless_images_everything_is_equal(name, lossless, tokenizer, tmp_path):
-    dataset = refold.open(lossless)
+    # Statistics for each step of a chunk need an episode that is as long.
+    dataset = refold.open(lossless, "train" if name == "gr00t-eef" else "train[1:]")
     recipe, stored = assert_three_ways_agree(name, tokenizer, dataset, tmp_path)
     augmented = [samples_of(each, recipe, 3, shuffle=True, training=True, seed=5)[0] for each in (dataset, stored)]
     np.testing.assert_equal(*augmented)
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", ["gr00t", "octo", "openvla", "pi0", "smolvla"])  # The others store images as these do.
 @pytest.mark.parametrize(
     ("folder", "split", "codec"),
     [

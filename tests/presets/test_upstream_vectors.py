@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 
 import refold
 from refold.recipe import presets
@@ -45,3 +46,32 @@ def test_pi05(samples):
             assert inputs["task"] == case["lerobot_prompt"], case["name"]
             state = inputs["state"][: len(case["state"])]
             np.testing.assert_allclose(state, case["lerobot_state"], rtol=1e-6, atol=1e-6, err_msg=case["name"])
+
+
+def test_pi0_fast(samples):
+    vectors = samples / "vectors"
+    recorded = json.loads((vectors / "fast.json").read_text())
+    chunks = {case["name"]: np.float32(case["chunk"]) for case in recorded["encode"]}
+    for case in recorded["sequences"]:
+        changes = dict.fromkeys(["tokenize", "answer_tokens"], {"max_length": case["max_len"]})  # noqa: RUF024
+        changes["fast_tokens"] = {"tokenizer": vectors / "fast_tokenizer"}
+        chunk = chunks[case["chunk"] or "single arm"]
+        steps = steps_of("pi0-fast", vectors, ["window", "delta", "normalize"], **changes)
+        recipe = refold.Recipe.from_dict({"fields": {"action": {"shape": chunk.shape}}, "transforms": steps})
+        observation = {"image": np.zeros((8, 8, 3), np.uint8), "state": np.float64(case["state"]), "task": case["task"]}
+        inputs, trace = recipe.apply({**observation, "action": chunk} if case["chunk"] else observation)
+        key = "sequence" if case["chunk"] else "task"
+        assert (inputs[key].tolist(), inputs[f"{key}_mask"].tolist()) == (case["ids"], case["mask"]), case["name"]
+        if case["chunk"]:
+            assert inputs["sequence_loss_mask"].tolist() == case["loss_mask"] == case["ar_mask"], case["name"]
+        if np.any(case["extracted"]):
+            np.testing.assert_allclose(
+                recipe.invert({"action": case["ids"]}, trace)["action"], case["extracted"], atol=1e-6
+            )
+            continue
+        # openpi gives zeros here, which become the middle of the robot's range.
+        with pytest.raises(refold.DataError, match="does not end" if case["chunk"] else "lacks the ids that open"):
+            recipe.invert({"action": case["ids"]}, trace)
+        if case["chunk"]:
+            with pytest.warns(refold.RefoldWarning, match="an answer that is cut short"):
+                recipe.apply({**observation, "action": chunk})

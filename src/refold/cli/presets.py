@@ -15,14 +15,17 @@ def presets(
     tokenizer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A model, folder or tokenizer.json in place of the preset's.")
     ] = None,
+    action_tokenizer: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="For pi0-fast: a FAST tokenizer, in place of fitting one.")
+    ] = None,
 ) -> None:
     """List the presets, or print one as a recipe file to edit."""
     from refold.recipe.presets import OPEN_X, POLICIES, open_x, summary, text
 
     if name not in (None, "oxe", OPEN_X):
-        say(text(str(name), tokenizer).removesuffix("\n"))
-    elif tokenizer is not None:
-        raise UsageError("--tokenizer goes with a policy's preset, as in: refold presets pi0 --tokenizer NAME")
+        say(text(str(name), tokenizer, action_tokenizer).removesuffix("\n"))
+    elif tokenizer is not None or action_tokenizer is not None:
+        raise UsageError("a tokenizer goes with a policy's preset, as in: refold presets pi0 --tokenizer NAME")
     elif name:
         say_table((OPEN_X + dataset, repair.summary) for dataset, repair in sorted(open_x.DATASETS.items()))
     else:

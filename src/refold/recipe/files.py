@@ -18,19 +18,23 @@ _TOO_LARGE = f"the recipe is past the limit of {limits.RECIPE_BYTES >> 20} MiB, 
 _TOO_DEEP = f"the recipe is nested deeper than the limit of {limits.NESTING_DEPTH} levels."
 
 
-def read_file_or_preset(path: PathLike, tokenizer: PathLike | None = None) -> tuple[Any, object]:
+def read_file_or_preset(
+    path: PathLike, tokenizer: PathLike | None = None, action_tokenizer: PathLike | None = None
+) -> tuple[Any, object]:
     """The data, and what to call its origin. A file comes before a preset of its name, but a folder does not."""
     file = as_location(path)
     info = file.info()
     if info is not None and not file.is_folder():
         if tokenizer is not None:
             raise UsageError("`tokenizer` is for presets. Change it in the file's `tokenize` step.", file=file)
+        if action_tokenizer is not None:
+            raise UsageError("`action_tokenizer` is for presets. Name it in the file's `fast_tokens` step.", file=file)
         return _read(file, info), file
     if not _PRESET_NAME.fullmatch(str(path)):
         stem = file.name.partition(".")[0]
         hint = f" For the preset, write only {stem!r}." if stem in presets.POLICIES else ""
         raise UsageError(f"no recipe file at {file}.{hint}")
-    return parse_yaml(presets.text(str(path), tokenizer)), f"preset {path}"
+    return parse_yaml(presets.text(str(path), tokenizer, action_tokenizer)), f"preset {path}"
 
 
 def _read(file: Location, info: FileInfo) -> Any:

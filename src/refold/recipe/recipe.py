@@ -71,17 +71,19 @@ class Recipe:
         path: PathLike,
         *,
         tokenizer: PathLike | None = None,
+        action_tokenizer: PathLike | None = None,
         statistics: PathLike | None = None,
         statistics_key: str | None = None,
     ) -> Recipe:
-        """Read a YAML or JSON file, or a preset by its name. `tokenizer` takes the place of a preset's own.
+        """Read a YAML or JSON file, or a preset by its name.
 
+        `tokenizer` takes the place of a preset's own, and `action_tokenizer` is the FAST folder for `pi0-fast`.
         `statistics` is a checkpoint's file of openpi, OpenVLA, GR00T or LeRobot, which `normalize` then uses in
         place of fitting. `statistics_key` names the dataset or the embodiment, where the file has several.
         """
         if statistics is None and statistics_key is not None:
             raise UsageError("a key of the statistics chooses within their file, so give that too.")
-        data, origin = read_file_or_preset(path, tokenizer)
+        data, origin = read_file_or_preset(path, tokenizer, action_tokenizer)
         with located(file=origin):
             if data is None:
                 raise UsageError("the recipe is empty. Add steps under `transforms:`.")

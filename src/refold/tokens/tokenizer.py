@@ -54,6 +54,11 @@ class Tokenizer:
         self.pad_id = self._first_id([definition.pad_token] if definition.pad_token else _USUAL_PAD_TOKENS)
         self.end_id = self._first_id(_USUAL_END_TOKENS)
 
+    @property
+    def size(self) -> int:
+        """Without the tokens that were added to the trained vocabulary."""
+        return int(self._backend.get_vocab_size(with_added_tokens=False))
+
     def id_of(self, token: str | int) -> int:
         found = self._backend.token_to_id(token) if isinstance(token, str) else token
         if found is None or not self._has(found):

@@ -13,7 +13,20 @@ from refold.errors import UsageError, listing
 from refold.recipe.presets.open_x import DATASETS, SHORT_NAMES
 from refold.storage import PathLike
 
-POLICIES = ("act", "diffusion", "gr00t", "octo", "openvla", "openvla-oft", "pi0", "pi05", "smolvla")
+POLICIES = (
+    "act",
+    "diffusion",
+    "gr00t",
+    "gr00t-eef",
+    "octo",
+    "openvla",
+    "openvla-oft",
+    "pi0",
+    "pi0-fast",
+    "pi05",
+    "smolvla",
+    "umi",
+)
 OPEN_X = "oxe/"
 
 
@@ -21,15 +34,18 @@ def names() -> list[str]:
     return [*POLICIES, *(OPEN_X + dataset for dataset in sorted(DATASETS))]
 
 
-def text(name: str, tokenizer: PathLike | None = None) -> str:
-    """A preset as YAML with its comments, perhaps with another tokenizer."""
+def text(name: str, tokenizer: PathLike | None = None, action_tokenizer: PathLike | None = None) -> str:
+    """A preset as YAML with its comments, perhaps with other tokenizers."""
     written = _read(f"{name}.yaml") if name in POLICIES else _open_x(name)
-    if tokenizer is None:
-        return written
-    quoted = json.dumps(os.fspath(tokenizer), ensure_ascii=False)
-    written, count = re.subn(r"(?m)^( +tokenizer: ).*$", lambda line: line[1] + quoted, written)
-    if not count:
-        raise UsageError(f"the preset {name!r} has no tokenizer to replace. Leave it out.")
+    for what, given, line, before in (
+        ("tokenizer", tokenizer, r"(?m)^( +tokenizer: ).*$", ""),
+        ("action tokenizer", action_tokenizer, r"(?m)(- fast_tokens: .*)(?=}$)", ", tokenizer: "),
+    ):
+        if given is not None:
+            quoted = json.dumps(os.fspath(given), ensure_ascii=False).replace("\\", "\\\\")
+            written, count = re.subn(line, rf"\g<1>{before}{quoted}", written)
+            if not count:
+                raise UsageError(f"the preset {name!r} has no {what} to replace. Leave it out.")
     return written
 
 

@@ -19,7 +19,8 @@ transforms:
   - resize: {size: [256, 256], fit: outside, interpolation: overlap, upscale: true}
 
   # YOUR ROBOT. The actions are absolute. To make all but the gripper relative to the state, with bounds for each step
-  # of the chunk, add `dims: [-1]` to the first step here, and take the two lines that are comments.
+  # of the chunk, add `dims: [-1]` to the first step here, and take the two lines that are comments. That suits joints.
+  # For poses, use the preset `gr00t-eef`.
   - normalize:
       keys: [action]
       <<: &bounds

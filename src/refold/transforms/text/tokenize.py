@@ -31,33 +31,12 @@ from refold.transforms.text.strings import pick_text
 _MOST_TOKENS = 1 << 24
 
 
-@transform("tokenize")
-class Tokenize(Transform):
-    """Replace each string by a row of int64 ids, and add `KEY_mask`. A saved recipe holds the tokenizer.
+class WithTokenizer(Transform):
+    """A step that names a tokenizer. A saved recipe holds it, and a fingerprint covers its content."""
 
-    The inverse decodes without special tokens, and loses what the tokenizer loses.
-
-    Example:
-        tokenize: {keys: [language_instruction], tokenizer: google-t5/t5-small, max_length: 16, padding: max_length}
-    """
-
-    keys: Keys = option(about="Names or globs.")
     tokenizer: Any = option(
         about="A Hugging Face name (`NAME@REVISION` pins it), a folder, a `tokenizer.json`, CLIP's merge list or, "
         "in Python, a tokenizer object."
-    )
-    max_length: PositiveInt | None = option(
-        None, "Longer rows are cut, keeping their special tokens. By default the tokenizer's limit.", le=_MOST_TOKENS
-    )
-    padding: Literal["longest", "max_length"] = option("longest", "Pad to the batch's longest row, or to `max_length`.")
-    padding_side: Side | None = option(None, "By default the tokenizer's own, or else right.")
-    pad_token: str | StrictInt | None = option(None, "A token or its id. By default the tokenizer's own.")
-    add_special: bool = option(True, "Add the tokenizer's begin and end markers.")
-    parse_special: bool | None = option(
-        None, "Read a special token's name in the text as that token. By default true, except for CLIP's merge list."
-    )
-    suffix: str | tuple[StrictInt, ...] | None = option(
-        None, "Text that is encoded on its own, or ids, to end each row. It is the first to be cut by `max_length`."
     )
 
     _definition: Definition | None = PrivateAttr(None)
@@ -97,6 +76,32 @@ class Tokenize(Transform):
         step = self.model_copy()
         step._definition = Definition.unpack(assets[self.tokenizer])
         return step
+
+
+@transform("tokenize")
+class Tokenize(WithTokenizer):
+    """Replace each string by a row of int64 ids, and add `KEY_mask`. A saved recipe holds the tokenizer.
+
+    The inverse decodes without special tokens, and loses what the tokenizer loses.
+
+    Example:
+        tokenize: {keys: [language_instruction], tokenizer: google-t5/t5-small, max_length: 16, padding: max_length}
+    """
+
+    keys: Keys = option(about="Names or globs.")
+    max_length: PositiveInt | None = option(
+        None, "Longer rows are cut, keeping their special tokens. By default the tokenizer's limit.", le=_MOST_TOKENS
+    )
+    padding: Literal["longest", "max_length"] = option("longest", "Pad to the batch's longest row, or to `max_length`.")
+    padding_side: Side | None = option(None, "By default the tokenizer's own, or else right.")
+    pad_token: str | StrictInt | None = option(None, "A token or its id. By default the tokenizer's own.")
+    add_special: bool = option(True, "Add the tokenizer's begin and end markers.")
+    parse_special: bool | None = option(
+        None, "Read a special token's name in the text as that token. By default true, except for CLIP's merge list."
+    )
+    suffix: str | tuple[StrictInt, ...] | None = option(
+        None, "Text that is encoded on its own, or ids, to end each row. It is the first to be cut by `max_length`."
+    )
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         fields = pick_text(schema, self.keys)

@@ -71,10 +71,17 @@ def rounding_error(magnitude: Array, field: Field) -> Array:
 
 
 def positions(dims: Dims, field: Field, width: int) -> list[int]:
-    """A part's name stands for all its dimensions, unless a dimension has that name too."""
+    """A part's name stands for all its dimensions, unless a dimension has that name too.
+
+    `poses` stands for all parts that have a form, and `rotations` for those less their positions.
+    """
     found = []
+    runs: dict[str, Sequence[int]] = {part.name: part.dims for part in field.parts}
+    if formed := [part for part in field.parts if part.form]:
+        runs.setdefault("poses", [dim for part in formed for dim in part.dims])
+        runs.setdefault("rotations", [dim for part in formed for dim in part.rotation_dims])
     parts: dict[int | str, Sequence[int | str]] = {
-        part.name: part.dims for part in field.parts if part.name not in (field.names or ())
+        name: run for name, run in runs.items() if name not in (field.names or ())
     }
     for dim in (each for given in dims for each in parts.get(given, [given])):
         if isinstance(dim, str):

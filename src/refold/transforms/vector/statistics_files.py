@@ -21,7 +21,7 @@ Entry = Mapping[str, Any]
 """The statistics of one field, such as `mean` or `q01`, each a list with a number for every dimension."""
 LAYOUTS = ("openvla", "openpi", "lerobot")
 RELATIVE_ACTION = "relative_action"
-"""GR00T's entry for the action after `delta`, with a row for each step of the chunk."""
+"""GR00T's entry for the action after `delta`, with a row for each step. Its `mask` says what is relative."""
 
 _STATISTIC = re.compile(r"min|max|mean|std|mask|count|q[\d.]+")
 _OCTO_NAMES = {"p01": "q01", "p99": "q99"}
@@ -114,12 +114,17 @@ def _joined(groups: _Groups) -> dict[str, Entry]:
             joined[name] = np.concatenate([np.broadcast_to(r, (*steps, r.shape[-1])) for r in runs], -1).tolist()
         return joined
 
-    relative = {name: groups.relative_action.get(name, entry) for name, entry in groups.action.items()}
-    named = {"state": groups.state, "action": groups.action, RELATIVE_ACTION: groups.relative_action and relative}
     try:
-        return {name: join([*entries.values()]) for name, entries in named.items() if entries}
-    except (ValueError, TypeError) as error:
-        raise DataError(f"the statistics of its groups cannot be joined ({error}). Restore the file.") from None
+        joined = {
+            name: join([*own.values()]) for name, own in (("state", groups.state), ("action", groups.action)) if own
+        }
+        if relative := groups.relative_action:
+            mask = [name in relative for name, entry in groups.action.items() for _ in np.ravel(entry["min"])]
+            entries = [relative.get(name, entry) for name, entry in groups.action.items()]
+            joined[RELATIVE_ACTION] = {**join(entries), "mask": mask}
+        return joined
+    except (ValueError, TypeError, KeyError) as error:
+        raise DataError(f"the statistics of its groups cannot be joined ({error!r}). Restore the file.") from None
 
 
 def _tensors(file: Location) -> dict[str, Entry]:
