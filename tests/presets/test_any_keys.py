@@ -16,9 +16,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::refold.RefoldWarning")
 def test_a_preset_needs_no_edits(name, tokenizer):
     def dataset_of(camera, state, action, text):
         vectors = [Field(state, shape=(7,), role="state"), Field(action, shape=(7,), role="action")]
-        return make_dataset(
-            [Field(camera, "image", "uint8", (8, 8, 3)), *vectors, Field(text, "text", "string", role="instruction")]
-        )
+        fields = [
+            Field(camera, "image", "uint8", (8, 8, 3)),
+            *vectors,
+            Field(text, "text", "string", role="instruction"),
+        ]
+        return make_dataset(fields, [dict(zip((camera, state, action, text), columns, strict=True))])
+
+    rng = np.random.default_rng(0)
+    columns = [rng.integers(0, 256, (16, 8, 8, 3), np.uint8), *rng.random((2, 16, 7), np.float32), ["go"] * 16]
 
     results = []
     for keys in [("cams/top", "joints", "cmd", "goal_text"), ("cams/top", "observation/state", "action", "task")]:
@@ -33,6 +39,8 @@ def test_a_preset_needs_no_edits(name, tokenizer):
 
 
 @pytest.mark.parametrize("name", NEED_POSES)
-def test_a_pose_is_never_guessed(name):
+def test_a_pose_is_never_guessed(name, tokenizer):
+    with pytest.raises(refold.UsageError, match="fields: {observation/state: {parts: "):
+        load(name, tokenizer, ["action"]).fit(recordings([(8, 8)]))
     with pytest.raises(refold.UsageError, match=r"fields: {action: {parts: {tool: {span: \[START, STOP\], pose: FORM"):
         refold.Recipe.load(name).fit(recordings([(8, 8)]))

@@ -178,9 +178,7 @@ def test_gr00ts_file_says_what_is_relative(tokenizer, tmp_path):
         "relative_action": {"eef": entry(np.array(turned), np.array(turned), (16, 9)), "joint": entry(4, 6, (16, 1))},
     }
     file = written(tmp_path / "statistics.json", {"mine": groups})
-    recipe = load("gr00t-eef", tokenizer, ["action", "observation/state"], statistics=file).to_dict()
-    recipe["fields"]["action"] = {**recipe["fields"]["action"], "shape": [8]}
-    recipe = refold.Recipe.from_dict(recipe)
+    recipe = load("gr00t-eef", tokenizer, ["action", "observation/state"], statistics=file)
     _, trace = recipe.apply({**OBSERVATION, "observation/state": np.float32([1, 1, 1, 0, 0, np.pi / 4, 0.5, 0.25])})
     commands = recipe.invert({"action": np.zeros((16, 132))}, trace)["action"]
     along = 1 + 0.5**1.5

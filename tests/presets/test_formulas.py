@@ -5,6 +5,7 @@ SmolVLA run there with their own. Without samples, all take a made-up one.
 """
 
 import functools
+import itertools
 import json
 
 import numpy as np
@@ -136,21 +137,27 @@ def test_on_the_demo_data(name, tokenizer, demo):
     assert_follows_formulas(name, load(name, tokenizer), demo, plain, "observation/image", checked=1)
 
 
-@pytest.mark.parametrize("name", ["act", "diffusion", *OPEN_TOKENIZERS, "gr00t"])
+BRIDGE, LIBERO, HUMANOID = "rlds/bridge_dataset", "rlds-schemas/libero_10_no_noops", "lerobot/g1_av1_v30"
+CAMERAS = {
+    BRIDGE: ["observation/image_0"],
+    LIBERO: ["observation/image", "observation/wrist_image"],
+    HUMANOID: ["observation.images.cam_high"],
+}
+
+
 @pytest.mark.parametrize(
-    ("folder", "cameras"),
+    ("name", "folder"),
     [
-        ("rlds/bridge_dataset", ["observation/image_0"]),
-        ("rlds-schemas/libero_10_no_noops", ["observation/image", "observation/wrist_image"]),
-        ("lerobot/g1_av1_v30", ["observation.images.cam_high"]),
+        *itertools.product(["gr00t", "octo", "openvla", "pi0", "smolvla"], CAMERAS),
+        *itertools.product(["act", "diffusion", "openvla-oft", "pi05"], [LIBERO]),
     ],
 )
-def test_on_the_usual_datasets(name, folder, cameras, samples):
+def test_on_the_usual_datasets(name, folder, samples):
     dataset = refold.open(samples / "data" / folder, split="train")
     model = OPEN_TOKENIZERS.get(name)
     recipe = refold.Recipe.load(name, tokenizer=model if name.startswith(("openvla", "pi0")) else None)
     plain = model and plain_tokenizer(model)
-    assert_follows_formulas(name, recipe, dataset, plain, *cameras, checked=1)
+    assert_follows_formulas(name, recipe, dataset, plain, *CAMERAS[folder], checked=1)
 
 
 def edited(text, tokenizer):

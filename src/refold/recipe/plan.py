@@ -142,8 +142,15 @@ class Plan:
         name = entry.transform.step_name
         repeats = sum(e.section == "transforms" and e.transform.step_name == name for e in (*self.listed, entry))
         context = StepContext(entry.label, f"{name}/{repeats}", position=len(self.steps))
-        with blame(entry.label):
-            step = _bind(entry.transform, context, entry.section, self.schema)
+        try:
+            with blame(entry.label):
+                step = _bind(entry.transform, context, entry.section, self.schema)
+        except UsageError as error:
+            # A remedy under `fields:` must use the source's key, and the step knows only the present one.
+            for key, lineage in self.lineage.items():
+                if lineage.computed_by is None:
+                    error.message = error.message.replace(f"`fields: {{{key}:", f"`fields: {{{min(lineage.inputs)}:")
+            raise
         with located(step=entry.label):
             _check_order(step, self)
         return Plan(self.input, (*self.steps, step), (*self.listed, entry))
