@@ -8,7 +8,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from types import TracebackType
 from typing import Any, Literal
 
@@ -120,6 +120,19 @@ def redirect_warnings(listener: Listener | None = None) -> Iterator[Listener]:
         yield once
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def overhear_warnings(listener: Listener) -> Iterator[None]:
+    """Like `redirect_warnings`, but each also goes where it would have gone."""
+    outside = copy_context()
+
+    def both(warning: Warning) -> None:
+        listener(warning)
+        outside.copy().run(warn, warning)
+
+    with redirect_warnings(both):
+        yield
 
 
 @contextmanager

@@ -2,22 +2,26 @@
 
 import errno
 import gc
+import importlib
 import os
 import pickle
 import random
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 import refold
-from refold import Field, Loader, Mixture, RefoldWarning
-from refold.formats.lerobot import reader, rows
-from refold.loader import flat, pictures
+from refold import DataError, Field, Loader, Mixture, RefoldWarning
+from refold.formats.lerobot import bookkeeping, reader, rows
+from refold.loader import cells, flat, pictures, user_code
 from refold.loader.episodes import ByEpisode
+from refold.rewriting.merging import merge
 from refold.testing import make_dataset
+from tests import far
 from tests.numbered import FRONT, number_in, write_numbered
 from tests.support import recipe, write_rlds
 
@@ -235,3 +239,131 @@ def test_a_shuffle_over_more_video_than_the_readers_caches_hold_parses_no_file_f
     for batch in loader:
         assert [number_in(picture) for picture in batch[FRONT]] == batch["number"].tolist()
     assert calls.count("index") <= 2 * 3 and "rows" not in calls
+
+
+def test_merges_of_other_episodes_of_the_same_sources_are_told_apart_and_evict_nothing(source, tmp_path):
+    def merged(first, second):
+        return merge([refold.open(source, first), refold.open(source, second)])
+
+    batches(source, RESIZE, cache=tmp_path)
+    alone = blocks(tmp_path)
+    for splits in [("train[:1]", "train[2:]"), ("train[2:]", "train[:1]")]:
+        np.testing.assert_equal(batches(merged(*splits), RESIZE, cache=tmp_path), batches(merged(*splits), RESIZE))
+        tasks = [task for batch in batches(merged(*splits), shuffle=False) for task in batch["task"]]
+        assert tasks == [task for episode in merged(*splits) for task in episode["task"]]
+    assert set(alone) < set(blocks(tmp_path))
+
+
+def test_a_registered_closure_is_not_served_what_another_gave(source, tmp_path):
+    for level in (1, 2):
+        refold.register("paint")(lambda image, level=level: np.full_like(image, level))
+        found = batches(source, {"map": {"keys": "image", "function": "paint"}}, cache=tmp_path)
+        assert found[0]["image"].max() == level
+
+
+def test_a_plugins_helpers_and_constants_count_and_so_does_an_edit_while_it_runs(tmp_path, monkeypatch):
+    (tmp_path / "own_step.py").write_text("from own_helper import helper\nLEVEL = 1\ndef step(): ...")
+    (tmp_path / "own_helper.py").write_text("def helper(): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("own_step")
+
+    def after_a_restart():
+        monkeypatch.setattr(user_code, "LOADED_AT_NS", time.time_ns() + 10**9)
+        return user_code.user_code([module.step])
+
+    assert user_code.user_code([module.step]) is None
+    first = after_a_restart()
+    assert first and after_a_restart() == first
+    module.LEVEL = 2
+    second = after_a_restart()
+    (tmp_path / "own_helper.py").write_text("def helper(): return 1")
+    assert first != second != after_a_restart()
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    assert after_a_restart() is None
+
+
+def test_copies_of_a_loader_share_what_is_cached_only_for_its_life(tmp_path, reads):
+    gapless = [{key: values[4:] for key, values in episodes()[2].items()}]
+    loader = Loader(make_dataset(FIELDS, gapless), recipe(RESIZE), 8, cache=tmp_path)
+    expected, pickled = list(loader), pickle.dumps((loader, loader.samples()))
+    reads.clear()
+    copy, samples = pickle.loads(pickled)
+    del loader
+    gc.collect()
+    copy.set_epoch(0)
+    np.testing.assert_equal(list(copy), expected)
+    assert samples[0]["image"].shape == (16, 16, 3) and not reads
+    del copy, samples
+    gc.collect()
+    assert not list(tmp_path.glob("pictures/*"))
+
+
+def test_what_a_killed_loader_kept_for_itself_is_removed_by_the_next(source, tmp_path):
+    left = tmp_path / "pictures" / f"temporary-{'0' * 12}-{'0' * 24}"
+    left.mkdir(parents=True)
+    (left / "about.json").write_text("{}")
+    batches(source, RESIZE, cache=tmp_path)
+    assert not left.exists()
+
+
+def test_a_warm_cache_repeats_the_warnings_about_the_data(tmp_path, monkeypatch):
+    folder = write_numbered(tmp_path / "in", [3, 3])
+    monkeypatch.setattr(bookkeeping, "faults_of_rows", lambda *_: ["is odd"])
+    for _ in range(2):
+        with pytest.warns(RefoldWarning) as heard:
+            batches(folder, {"select": "number"})
+        assert [str(each.message) for each in heard] == [f"episode {n} of in is odd." for n in (0, 1)]
+
+
+def test_a_cache_inside_the_dataset_is_no_change_to_it(tmp_path, capsys):
+    folder = write_numbered(tmp_path, [3])
+    for is_first in (True, False):
+        batches(folder, cache=folder / "cache")
+        assert ("Caching" in capsys.readouterr().err) == is_first
+
+
+def test_a_damaged_episode_fails_when_it_is_read_and_slows_no_other(reads):
+    class Log(list):
+        def __getitem__(self, index):
+            if index == 1 and asked.append(index) is None and len(asked) > 1:
+                raise DataError("it is unreadable.")
+            return super().__getitem__(index)
+
+    asked, dataset = [], refold.from_episodes(Log({"x": np.arange(3.0) + 3 * n} for n in range(3)))
+    dataset[1]
+    samples = Loader(dataset).samples()
+    assert samples[[0, 2, 6, 8]]["x"].tolist() == [0, 2, 6, 8] and not reads
+    with pytest.raises(DataError, match=r"episode 1.*unreadable"):
+        samples[3]
+
+
+@pytest.mark.parametrize("in_memory", [2, 99])
+def test_any_number_of_texts_and_arrays_of_varying_shape_are_flat_too(tmp_path, monkeypatch, reads, in_memory):
+    monkeypatch.setattr(cells, "_MOST_TEXTS_IN_MEMORY", in_memory)
+    fields = [Field("points", dtype="int16", shape=(None, 3)), Field("none", shape=(0,)), FIELDS[-1]]
+    points = [np.arange(3 * n, dtype=np.int16).reshape(n, 3) for n in (2, 0, 1, 5)]
+    given = [{"points": points, "none": np.zeros((4, 0)), "task": [f'é"{n}', "", "a,b", "a,b"]} for n in range(3)]
+    samples = Loader(refold.open(write_rlds(tmp_path, fields, given))).samples()
+    assert samples[list(range(12))]["task"] == [task for episode in given for task in episode["task"]]
+    np.testing.assert_equal([samples[n]["points"] for n in range(12)], points * 3)
+    assert not reads
+
+
+def test_a_mapped_column_that_is_cut_while_in_use_is_read_from_the_source(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(flat, "_WORTH_MAPPING_BYTES", 1)
+    loader = Loader(refold.open(source), recipe({"select": ["action", "task"]}), 8, cache=tmp_path)
+    for file in tmp_path.glob("columns/*/*"):
+        os.truncate(file, 0)
+    with pytest.warns(RefoldWarning, match="cut short"):
+        np.testing.assert_equal(list(loader), batches(source, {"select": ["action", "task"]}))
+
+
+def test_a_later_run_fetches_no_frame_from_a_bucket_however_small_its_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr(flat, "_WORTH_KEEPING_BYTES", 1 << 20)
+    url = far.upload(write_numbered(tmp_path / "in", [5, 5]), "far://bucket/cached")
+    first = batches(url, {"trim": {"start": 1}}, cache=tmp_path)
+    dataset = refold.open(url)
+    far.Far.reads.clear()
+    np.testing.assert_equal(batches(dataset, {"trim": {"start": 1}}, cache=tmp_path), first)
+    assert not far.Far.reads
+    far.empty()

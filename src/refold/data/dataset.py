@@ -126,6 +126,11 @@ class Reader(ABC):
         """The stored datasets that it reads."""
         return (self,)
 
+    @property
+    def selection(self) -> Any:
+        """JSON that says which episodes it takes of `sources`, if it is made of others."""
+        return None
+
     def locate(self, name: str) -> Location:
         """Where one of `files` is."""
         return self.folder / name
@@ -189,6 +194,11 @@ class Dataset:
         for span in self.spans:
             counts[span.split] = counts.get(span.split, 0) + span.episodes
         return counts
+
+    @property
+    def selection(self) -> Any:
+        """JSON that tells apart the datasets that read the same files with the same options."""
+        return [self.spans, self.schema.to_dict(), self.schema.fps, self.reader.selection]
 
     def __len__(self) -> int:
         return sum(span.episodes for span in self.spans)

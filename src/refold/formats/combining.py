@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,11 @@ class Combined(Reader):
     @property
     def sources(self) -> Sequence[Reader]:
         return [source for part in self._parts for source in part.reader.sources]
+
+    @property
+    def selection(self) -> Any:
+        runs = {name: [(r.part, r.split, [*map(int, r.indices)]) for r in own] for name, own in self._runs.items()}
+        return [[part.selection for part in self._parts], runs]
 
     @property
     def written_as(self) -> str:

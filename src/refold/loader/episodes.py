@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -63,12 +63,22 @@ class Episodes:
             raise DataError("it has fewer frames than when the loader was made. Run `refold check` on it.", **place)
         return episode if len(episode) == length else episode.take(np.arange(length))
 
-    def in_order(self) -> Iterator[Episode]:
-        """All frames, with a table's rows many at a time."""
-        dataset = self.dataset
+    def in_order(self) -> Iterator[tuple[Episode | None, int]]:
+        """All frames, with a table's rows many at a time. Each run has its length, and is None if it is damaged."""
+        dataset, lengths = self.dataset, np.diff(self.starts)
         if dataset.reader.has_rows and not self.plan.steps:
-            return (dataset.block(block) for span in dataset.spans for block in dataset.blocks(span, as_rows=True))
-        return dataset.reader.folder.each(self.__getitem__, np.flatnonzero(np.diff(self.starts)).tolist())
+            blocks = (block for span in dataset.spans for block in dataset.blocks(span, as_rows=True))
+            return ((_unless_damaged(dataset.block, block), block.episodes) for block in blocks)
+        positions = np.flatnonzero(lengths).tolist()
+        episodes = dataset.reader.folder.each(functools.partial(_unless_damaged, self.__getitem__), positions)
+        return zip(episodes, lengths[positions].tolist(), strict=True)
+
+
+def _unless_damaged(read: Callable[[Any], Episode], which: Any) -> Episode | None:
+    try:
+        return read(which)
+    except DataError:
+        return None
 
 
 class ByEpisode(Column):

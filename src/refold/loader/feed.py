@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from refold.data.values import Array
 from refold.errors import UsageError, listing, located, warn
 from refold.loader.batch import Batch
 from refold.loader.frames import SampleSeed, SourceFrames
+from refold.loader.identity import Cache
 from refold.loader.order import BLOCK_FRAMES, SampleIndices
 from refold.recipe.collate import collate
 from refold.recipe.dimension_order import check_mixed_names
@@ -29,7 +29,7 @@ SOURCE_KEY = "source"
 class Feed:
     """Reads any samples into batches. What it gives depends on their indices alone."""
 
-    def __init__(self, data: Dataset | Mixture, recipe: Recipe, seed: int, training: bool, cache: Path | None) -> None:
+    def __init__(self, data: Dataset | Mixture, recipe: Recipe, seed: int, training: bool, cache: Cache | None) -> None:
         self.recipe, plans = recipe.for_training(data)
         self.names = list(plans)
         self._data = data
@@ -39,7 +39,7 @@ class Feed:
         for name, (dataset, plan) in plans.items():
             with located(source=name if self._is_mixture else None):
                 plan.warn(about_storage=False)
-                self.sources.append(SourceFrames(dataset, plan, cache))
+                self.sources.append(SourceFrames(dataset, plan, cache, name))
                 if not len(self.sources[-1]):
                     raise UsageError("no frame is left to load. Loosen the recipe's filters, or choose another split.")
         self._on_batches = self.sources[0].on_batches

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import secrets
-import shutil
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,10 +17,9 @@ from refold.errors import RefoldError, UsageError
 from refold.loader.caching import ancestry, with_cached_pictures
 from refold.loader.episodes import ByEpisode, Episodes
 from refold.loader.flat import FlatColumns, can_be_flat
-from refold.loader.identity import SourceIdentity
+from refold.loader.identity import Cache, SourceIdentity
 from refold.loader.pictures import CachedPictures
 from refold.recipe.plan import Plan, Step
-from refold.storage.cache import Entry, cache_folder
 from refold.transforms.across_frames import IS_SAMPLE, FromColumns, OtherFrames
 from refold.transforms.ops import Compute, Computed, Move
 
@@ -39,10 +33,10 @@ _CHUNK_FRAMES = 1 << 20
 class SourceFrames:
     """The steps up to the last that needs a whole episode run on each. The rest see all episodes end to end."""
 
-    def __init__(self, dataset: Dataset, plan: Plan, cache: Path | None) -> None:
+    def __init__(self, dataset: Dataset, plan: Plan, cache: Cache | None, name: str) -> None:
         batch = next((i for i, step in enumerate(plan.steps) if step.scope == "batch"), len(plan.steps))
         split = max((i + 1 for i, step in enumerate(plan.steps[:batch]) if _needs_one_episode(step)), default=0)
-        self._listed, self._cache = plan.listed, cache
+        self._listed, self._cache, self._name = plan.listed, cache, name
         self._episodes = Episodes(dataset, Plan(plan.input, plan.steps[:split], plan.listed[:split]))
         self._on_frames = Plan(self._episodes.plan.schema, plan.steps[split:batch])
         self.on_batches = Plan(self._on_frames.schema, plan.steps[batch:])
@@ -55,7 +49,7 @@ class SourceFrames:
                 )
         dataset.check_files()
         self._identity = SourceIdentity(dataset)
-        self._flat = FlatColumns(self._episodes, self._identity, cache or cache_folder())
+        self._flat = FlatColumns(self._episodes, self._identity, cache.folder if cache else None)
         self.cached: list[CachedPictures] = []
         self._frames = int(self._episodes.starts[-1])
         self._chosen: _Chosen | None = None
@@ -80,7 +74,7 @@ class SourceFrames:
         self.is_flat = all(key in flat for key, column in stored.items() if column in needed)
         """Nothing is decoded, so there is no gain in sharing a batch among threads."""
         if self._cache:
-            self._columns = with_cached_pictures(self._columns, partial(self._cached, self._cache / "pictures"))
+            self._columns = with_cached_pictures(self._columns, partial(self._cached, self._cache))
         self._read_alone = [key for key, column in self._columns.items() if _is_random_across_frames(column)]
 
     def _outputs(self, stored: Mapping[str, Column], keys: Sequence[str]) -> tuple[dict[str, Column], Column | None]:
@@ -89,13 +83,13 @@ class SourceFrames:
         assert whole is not None
         return {key: whole.columns[key] for key in keys}, whole.columns.get(IS_SAMPLE.key)
 
-    def _cached(self, root: Path, column: Column, field: Field) -> Column:
+    def _cached(self, cache: Cache, column: Column, field: Field) -> Column:
         positions = sorted({each.context.position for each in ancestry(column) if isinstance(each, Computed)})
         steps = [*self._episodes.plan.listed, *(self._listed[position] for position in positions)]
-        entry = self._identity.entry(root, steps, [self._describe(each) for each in ancestry(column)])
-        if entry is None:  # It serves this loader, and the processes that are forked from it.
-            entry = Entry(root / f"{secrets.token_hex(6)}-temporary-{secrets.token_hex(8)}", is_durable=False)
-            weakref.finalize(self, _remove, entry.folder, os.getpid())
+        described = [self._describe(each) for each in ancestry(column)]
+        entry = self._identity.entry(cache.folder / "pictures", steps, described)
+        entry = entry or cache.temporary_entry([self._name, len(self.cached)])
+        entry.repeat_warnings()
         create = partial(self._identity.create, entry, f"{field.key}, {field.describe()}")
         self.cached.append(CachedPictures(column, field, self._frames, entry, create))
         return self.cached[-1]
@@ -178,8 +172,3 @@ def _is_random_across_frames(column: Column) -> bool:
 
 def _always(numbers: tuple[int, ...], frame: int) -> tuple[int, ...]:
     return numbers
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from refold.data.dataset import Dataset
 from refold.errors import UsageError, listing, warn
 from refold.loader.batch import Batch
 from refold.loader.feed import Feed
+from refold.loader.identity import Cache
 from refold.loader.order import Order, SampleIndices, Shuffle
 from refold.loader.pictures import fill_cache
 from refold.loader.samples import Samples
@@ -23,7 +23,6 @@ from refold.recipe.mixture import Mixture
 from refold.recipe.recipe import Recipe
 from refold.recipe.sources import sources_of
 from refold.storage import PathLike
-from refold.storage.cache import cache_folder
 from refold.utils.threads import ThreadPool, keep_freed_memory
 
 STATE_VERSION = 1
@@ -84,8 +83,8 @@ class Loader:
                 raise UsageError(f"`{name}` is {value!r}. Choose a whole number of {low} or more.")
         if "://" in str(cache) or (cache_bytes is not None and not cache):
             raise UsageError("`cache_bytes` goes with `cache`, which is True or a folder on this machine.")
-        folder = cache_folder() if cache is True else Path(cache).expanduser().absolute() if cache else None
-        self._feed = Feed(dataset, recipe or Recipe(), int(seed), training, folder)
+        shared = Cache.of(cache)
+        self._feed = Feed(dataset, recipe or Recipe(), int(seed), training, shared)
         self._positional = (dataset, self._feed.recipe, batch_size, seed, workers)
         self._named: dict[str, Any] = {
             "shuffle": shuffle,
@@ -96,7 +95,7 @@ class Loader:
         self._named |= {
             "training": training,
             "buffer_bytes": buffer_bytes,
-            "cache": folder or False,
+            "cache": shared or False,
             "cache_bytes": cache_bytes,
         }
         keep_freed_memory()

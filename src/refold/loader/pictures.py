@@ -14,7 +14,7 @@ import numpy as np
 from refold.data.column import Column, Reading
 from refold.data.field import Field
 from refold.data.values import Array, Frames, box, elements, is_boxed, resolve
-from refold.errors import DataError, listing, warn
+from refold.errors import DataError, listing, overhear_warnings, warn
 from refold.media.warp import resolve_together
 from refold.storage.cache import Entry
 from refold.utils.progress import show_progress, size_text
@@ -48,7 +48,7 @@ class CachedPictures(Column):
         """False if another is filling it. A damaged frame is left for the batch that meets it to report."""
         with self.entry.lock(str(block), wait=wait) as is_ours, suppress(DataError):
             if is_ours and not self.has(block):
-                with self.entry.writing(str(block)) as file:
+                with self.entry.writing(str(block)) as file, overhear_warnings(self.entry.keep_warning):
                     present = []
                     for picture in self._decoded(np.array(self._frames_of(block))):
                         present.append(picture is not None)

@@ -5,16 +5,22 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from refold.errors import RefoldWarning, listing, warn
 from refold.storage.location import PathLike
 
 VERSION = 1
 """Of the files' layout. It is part of every entry's name, so those of another version are never read."""
+TEMPORARY = "temporary"
+"""Begins the name of an entry that lasts only while some process uses it."""
 _ABOUT = "about.json"
+_WARNINGS = "warnings.jsonl"
+_IN_USE = "in-use"
 
 
 def cache_folder() -> Path:
@@ -30,8 +36,44 @@ class Entry:
 
     def create(self, about: Mapping[str, Any]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        if self.read_json(_ABOUT) is None:
+        if not self.about:
             self.write_json(_ABOUT, {"version": VERSION, **about})
+        for file in self.folder.parents[1].glob(f"pictures/{TEMPORARY}-*/{_ABOUT}"):  # A kill leaves them behind.
+            _remove_if_unused(file.parent)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        about = self.read_json(_ABOUT)
+        return about if isinstance(about, dict) else {}
+
+    def add_keys(self, keys: Iterable[str]) -> None:
+        """For `refold cache` to list."""
+        about = self.about
+        self.write_json(_ABOUT, {**about, "keys": [*dict.fromkeys([*about.get("keys", ()), *keys])]})
+
+    def remove_after_last_use(self) -> None:
+        """It stays while this object lives, or one for the same folder in any process."""
+        import fcntl
+
+        with suppress(OSError):  # Whoever fills it will be told.
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file = (self.folder / _IN_USE).open("a+b")
+            weakref.finalize(self, _remove_if_unused, self.folder, file)
+            fcntl.flock(file, fcntl.LOCK_SH)
+
+    def keep_warning(self, warning: Warning) -> None:
+        """A run that finds the entry does not read the source, and must still hear what is wrong with it."""
+        with suppress(OSError), (self.folder / _WARNINGS).open("ab") as file:
+            file.write(json.dumps([str(warning), getattr(warning, "cause", None)]).encode() + b"\n")
+
+    def repeat_warnings(self) -> None:
+        lines = []
+        with suppress(OSError):
+            lines = (self.folder / _WARNINGS).read_bytes().splitlines()
+        for line in dict.fromkeys(lines):
+            with suppress(json.JSONDecodeError):
+                message, cause = json.loads(line)
+                warn(RefoldWarning(message, cause=cause))
 
     def has(self, name: str, size: int) -> bool:
         """A file that has been cut short does not count."""
@@ -84,6 +126,16 @@ class Entry:
             unfinished.unlink(missing_ok=True)
 
 
+def _remove_if_unused(folder: Path, own: IO[bytes] | None = None) -> None:
+    import fcntl
+
+    if own:
+        own.close()
+    with suppress(OSError), (folder / _IN_USE).open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder)
+
+
 class Kept(NamedTuple):
     paths: Sequence[Path]
     kind: str
@@ -92,11 +144,20 @@ class Kept(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(file.stat().st_size for path in self.paths for file in (path.iterdir() if path.is_dir() else [path]))
+        size = 0
+        for file in (file for path in self.paths for file in (path.glob("*") if path.is_dir() else [path])):
+            with suppress(FileNotFoundError):  # A loader may be filling it.
+                size += file.stat().st_size
+        return size
 
     def remove(self) -> None:
         for path in self.paths:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+                continue
+            # Under another name, it gets no more files from a loader that is filling it.
+            with suppress(FileNotFoundError):
+                shutil.rmtree(path.rename(path.with_name(f"{TEMPORARY}-{os.urandom(6).hex()}-{os.urandom(12).hex()}")))
 
 
 def list_kept(folder: PathLike) -> Iterator[Kept]:
@@ -104,7 +165,7 @@ def list_kept(folder: PathLike) -> Iterator[Kept]:
     root = Path(folder)
     for kind in ("columns", "pictures"):
         for file in sorted((root / kind).glob(f"*/{_ABOUT}")):
-            if isinstance(about := Entry(file.parent).read_json(_ABOUT), dict) and {"source", "what"} <= about.keys():
-                yield Kept([file.parent], kind, about["source"], about["what"])
+            if {"source", "what"} <= (about := Entry(file.parent).about).keys():
+                yield Kept([file.parent], kind, about["source"], listing(about.get("keys", ())) or about["what"])
     if indexes := list((root / "index").glob(f"{'[0-9a-f]' * 24}.npz")):
         yield Kept(indexes, "index", "", "where the frames of RLDS shards lie")

@@ -7,6 +7,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from importlib.machinery import all_suffixes
 from pathlib import Path
@@ -16,6 +17,8 @@ from refold.errors import RefoldError, UsageError, located, suggest, warn
 
 T = TypeVar("T")
 ENTRY_POINT_GROUP = "refold.plugins"
+LOADED_AT_NS = time.time_ns()
+"""A plugin's file that changed after this may not be the code that runs."""
 
 
 class Registry(Generic[T]):
