@@ -73,7 +73,8 @@ def main():
     batch("to 6D", [TO_6D], is_relative=False)
     batch("to the tool's frame and 6D", [DELTA, TO_6D], is_relative=True)
     state_to_6d = {"convert_rotation": {"keys": ["action", "state"], "to": "rot6d_rows"}}
-    contenders = robot_step([DELTA, state_to_6d], 20), robot_step([], 16)
-    posed, plain = interleaved([partial(milliseconds, step, 300) for step in contenders], ROUNDS)
-    detail = f"{np.median(posed):.2f} ms with them"
-    report_ratio("Pose steps add to a step on the robot", np.subtract(posed, plain), "ms", detail, at_most=0.3)
+    contenders = robot_step([], 16), robot_step([DELTA, TO_6D], 20), robot_step([DELTA, state_to_6d], 20)
+    plain, *posed = interleaved([partial(milliseconds, step, 300) for step in contenders], ROUNDS)
+    for what, own in zip(("tool-frame 6D actions add", "those and a 6D state add"), posed, strict=True):
+        detail = f"{np.median(own):.2f} ms in all"
+        report_ratio(f"On the robot, {what}", np.subtract(own, plain), "ms", detail, at_most=0.3)

@@ -16,6 +16,7 @@ from refold.errors import DataError
 
 # A vector that is shorter points wherever float32's rounding left it.
 _SHORTEST = 1e-6
+_LONGEST = 1e200
 _FROM_WXYZ, _TO_WXYZ = np.array([1, 2, 3, 0]), np.array([3, 0, 1, 2])
 
 
@@ -49,7 +50,8 @@ def to_quaternions(values: Array, form: Form) -> Array:
 
     Quaternions and rotation vectors keep their sign. Of the other forms, which have none, w is not negative.
     """
-    _require(np.abs(values) < 1e100, values, "is no rotation")  # NaN fails too, and no square overflows.
+    if not np.vdot(values, values) < _LONGEST:  # One call finds NaN, infinity, and whatever would overflow.
+        _require(np.abs(values) < math.sqrt(_LONGEST), values, "is no rotation")
     if form in ("quat_xyzw", "quat_wxyz"):
         return _unit(values if form == "quat_xyzw" else values[_FROM_WXYZ], values)
     if form == "rotvec":
@@ -59,8 +61,9 @@ def to_quaternions(values: Array, form: Form) -> Array:
         return shortest(_from_euler(values))
     if form == "euler_intrinsic_xyz":
         return shortest(inverse(_from_euler(-values)))
-    quaternions = _from_matrices(_nearest_matrices(values) if form == "matrix" else _gram_schmidt(values))
-    return shortest(inverse(quaternions) if form == "rot6d_columns" else quaternions)
+    flat = values.reshape(len(values), -1)
+    quaternions = _from_matrices(_nearest_matrices(flat) if form == "matrix" else _gram_schmidt(flat))
+    return (inverse(quaternions) if form == "rot6d_columns" else quaternions).reshape(4, *values.shape[1:])
 
 
 def from_quaternions(quaternions: Array, form: Form, *, unfolded: bool = False) -> Array:
@@ -146,9 +149,8 @@ def _gram_schmidt(values: Array) -> Array:
 
 
 def _nearest_matrices(values: Array) -> Array:
-    rows = values.reshape(3, 3, *values.shape[1:])
-    _require(_dot(_cross(rows[0], rows[1]), rows[2]) > _SHORTEST**2, values, "is flat or a mirror, and so no rotation")
-    matrices = rows.reshape(3, 3, -1)
+    matrices = values.reshape(3, 3, -1)
+    _require(_dot(_cross(*matrices[:2]), matrices[2]) > _SHORTEST**2, values, "is flat or a mirror, and so no rotation")
     noisy = np.abs(np.einsum("ikn,jkn->ijn", matrices, matrices) - np.eye(3)[..., None]).max(axis=(0, 1)) > 1e-6
     if noisy.any():
         left, _, right = np.linalg.svd(matrices[..., noisy].transpose(2, 0, 1))
@@ -158,10 +160,10 @@ def _nearest_matrices(values: Array) -> Array:
 
 
 def _from_matrices(matrices: Array) -> Array:
-    outer = _MATRICES["matrix"].T.dot(matrices.reshape(9, -1)) + _IDENTITY.reshape(16, 1)
+    outer = _MATRICES["matrix"].T.dot(matrices) + _IDENTITY.reshape(16, 1)
     # That is 4 q q^T, whose longest row is the most exact multiple of q.
     rows = _dot(outer.reshape(4, 4, -1), _IDENTITY.take(outer[::5].argmax(axis=0), 1)[:, None])
-    return np.asarray(rows / _length(rows)).reshape(4, *matrices.shape[1:])
+    return np.asarray(rows / np.copysign(_length(rows), rows[3]))
 
 
 def _unit(vectors: Array, values: Array) -> Array:
@@ -183,7 +185,7 @@ def _linear(weights: Array, values: Array) -> Array:
 
 def _outer(first: Array, second: Array) -> Array:
     products: Array = first[:, None] * second
-    return products.reshape(len(first) * len(second), *products.shape[2:])
+    return products.reshape(-1, *products.shape[2:])
 
 
 def _cross(first: Array, second: Array) -> Array:
@@ -191,8 +193,10 @@ def _cross(first: Array, second: Array) -> Array:
 
 
 def _dot(first: Array, second: Array) -> Array:
-    return np.asarray(np.add.reduce(first * second))
+    sums: Array = np.add.reduce(first * second)
+    return sums
 
 
 def _length(vectors: Array) -> Array:
-    return np.asarray(np.sqrt(_dot(vectors, vectors)))
+    lengths: Array = np.sqrt(np.add.reduce(vectors * vectors))
+    return lengths

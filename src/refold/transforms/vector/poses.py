@@ -34,8 +34,8 @@ class Poses:
     def __init__(self, parts: Sequence[VectorPart]) -> None:
         assert parts[0].form
         self.parts, self.form, self._in_degrees = parts, parts[0].form, parts[0].unit == "degrees"
-        self.positions = np.array([part.position_dims for part in parts], int).T
-        self.rotations = np.array([part.rotation_dims for part in parts], int).T
+        self.positions = np.array([part.position_dims for part in parts], int).T.copy()
+        self.rotations = np.array([part.rotation_dims for part in parts], int).T.copy()
 
     def read(self, dimensions: Array, whose: str = "the part") -> Array:
         """Their rotations, as quaternions."""
