@@ -261,3 +261,17 @@ def test_a_tool_frame_action_stays_when_the_scene_moves(form):
 def test_poses_that_do_not_pair_are_refused(state_parts, options, message):
     with pytest.raises(UsageError, match=message):
         relative(np.ones(7), np.ones((2, 7)), {"tool": pose("rotvec")}, state_parts, frame="tool", **options)
+
+
+def test_a_large_batch_gives_what_each_sample_does():
+    rng = np.random.default_rng(4)
+    samples = [{"state": rng.normal(size=7), "action": rng.normal(size=(50, 7))} for _ in range(120)]
+    steps = [
+        {"delta": {"keys": ["action"], "frame": "tool"}},
+        {"convert_rotation": {"keys": ["action"], "to": "rotvec"}},
+    ]
+    stated = {"shape": [7], "parts": {"tool": pose("quat_xyzw")}}
+    recipe = Recipe.from_dict({"fields": {"state": stated, "action": stated}, "transforms": steps})
+    outputs, trace = recipe.apply_batch(samples)
+    close(outputs["action"], [recipe.apply(sample)[0]["action"] for sample in samples])
+    close(recipe.invert(outputs, trace)["action"][..., :3], [sample["action"][:, :3] for sample in samples])

@@ -15,7 +15,7 @@ from refold.data.parts import COMPONENTS, FORMS, Form, VectorPart
 from refold.data.values import Array
 from refold.errors import DataError, UsageError, listing
 
-_BLOCK_NUMBERS = 1 << 15
+_BLOCK_NUMBERS = 1 << 14
 _QUATERNION = r"(r|(q|quat\w*?|ori\w*?|rot\w*?)[_./]?)"
 _NAMES: Mapping[Form, str] = {
     "quat_xyzw": _QUATERNION + r"x \S*y \S*z \S*w",
@@ -56,7 +56,7 @@ class Poses:
 
 
 def blocks(vectors: Array) -> list[slice]:
-    """Runs of the first axis whose intermediate results fit the processor's cache, which halves the time."""
+    """Runs of the first axis whose intermediate results stay in the cache, and need no fresh pages."""
     if vectors.ndim < 2 or vectors.size <= _BLOCK_NUMBERS:
         return [slice(None)] if vectors.size else []
     step = max(1, _BLOCK_NUMBERS * len(vectors) // vectors.size)
