@@ -1,6 +1,6 @@
 """Run every `bench_NAME.py`, or those named: `make bench ONLY=rlds`. Exits with 1 if a target is missed.
 
-`loader` stands for every `loader_PART`.
+`loader` stands for every `loader_PART`, and so do `lerobot` and `rlds` for theirs.
 """
 
 import importlib

@@ -1,7 +1,7 @@
 """`refold check` beside a rewrite of the same data, as whole processes with two workers, and its memory."""
 
-from benchmarks.bench_rlds import RESIZE, mod
 from benchmarks.harness import REFOLD, fresh, median_runs, report, run_process, warm
+from benchmarks.rewrites import RESIZE, mod
 from benchmarks.workloads import repeated, workload
 
 
