@@ -367,3 +367,21 @@ def test_a_later_run_fetches_no_frame_from_a_bucket_however_small_its_columns(tm
     np.testing.assert_equal(batches(dataset, {"trim": {"start": 1}}, cache=tmp_path), first)
     assert not far.Far.reads
     far.empty()
+
+
+@pytest.mark.parametrize("rows_in_a_block", [1, 3, 99])
+def test_a_table_is_filtered_in_blocks_of_rows(tmp_path, monkeypatch, rows_in_a_block):
+    monkeypatch.setattr("refold.data.dataset._BLOCK_VALUES", rows_in_a_block)
+    monkeypatch.setattr("refold.loader.episodes.Episodes._open", lambda *_: pytest.fail("a row was opened alone"))
+    (tmp_path / "ages.csv").write_text("age\n1\n2\n3\n14\n5\n16\n17\n")
+    (batch,) = batches(tmp_path / "ages.csv", {"filter": {"where": "age", "min": 10}}, shuffle=False)
+    assert batch["age"].tolist() == [14, 16, 17]
+
+
+def test_a_bucket_that_fails_is_not_taken_for_a_full_cache(source, tmp_path, monkeypatch):
+    def fail(*_):
+        raise ConnectionError("the bucket is gone")
+
+    monkeypatch.setattr("refold.formats.rlds.seeking._IndexedColumn._bytes", fail)
+    with pytest.raises(ConnectionError, match="gone"):
+        Loader(refold.open(source), recipe({"select": "action"}), cache=tmp_path)

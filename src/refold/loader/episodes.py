@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.column import Column, Reading
+from refold.data.column import ArrayColumn, Column, Reading
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import Field
+from refold.data.splits import Span
 from refold.data.values import Array, Frames, concatenate
 from refold.errors import DataError, located
 from refold.recipe.plan import Plan, Step
-from refold.transforms.ops import Keep
+from refold.transforms.ops import Keep, scratch
 
 _EPISODES_KEPT_OPEN = 64
+_ROW = scratch("row of the block", dtype="int64").key
 
 
 class Episodes:
@@ -32,6 +34,7 @@ class Episodes:
         self.dataset = dataset
         self.plan = Plan(plan.input, [_remembering(step) for step in plan.steps], plan.listed)
         self._chooses_frames = any(isinstance(op, Keep) for step in plan.steps for op in step.ops)
+        self._takes_rows = dataset.reader.has_rows and plan.takes_rows
         self._span_starts = np.cumsum([0, *(span.episodes for span in dataset.spans)])
         self._episode = functools.lru_cache(_EPISODES_KEPT_OPEN if dataset.reader.can_seek else 2)(self._open)
 
@@ -44,7 +47,21 @@ class Episodes:
         stored = [int(length) for span in self.dataset.spans for length in reader.lengths(span)]
         if not self._chooses_frames:
             return stored
+        if self._takes_rows:
+            parts = (part for block in self._blocks() for part in self.dataset.attempt(block, self._kept_rows, False))
+            return [count for _, counts in parts if isinstance(counts, list) for count in counts]
         return [0 if each is None else len(each) for each in reader.folder.each(self._open, range(len(stored)))]
+
+    def _blocks(self) -> Iterator[Span]:
+        return (block for span in self.dataset.spans for block in self.dataset.blocks(span, as_rows=True))
+
+    def _kept_rows(self, block: Span, rows: Episode) -> list[int]:
+        """1 for each row that stays, and 0 for the others."""
+        kept = self.plan.run(rows.with_columns({**rows.columns, _ROW: ArrayColumn(np.arange(len(rows)))}))
+        counts = np.zeros(len(rows), np.int64)
+        if kept is not None:
+            counts[Reading().get(kept.columns[_ROW], np.arange(len(kept)))] = 1
+        return list(counts.tolist())
 
     def _open(self, position: int) -> Episode | None:
         number = int(self._span_starts.searchsorted(position, side="right")) - 1
@@ -66,15 +83,17 @@ class Episodes:
     def in_order(self) -> Iterator[tuple[Episode | None, int]]:
         """All frames, with a table's rows many at a time. Each run has its length, and is None if it is damaged."""
         dataset, lengths = self.dataset, np.diff(self.starts)
-        if dataset.reader.has_rows and not self.plan.steps:
-            blocks = (block for span in dataset.spans for block in dataset.blocks(span, as_rows=True))
-            return ((_unless_damaged(dataset.block, block), block.episodes) for block in blocks)
+        if self._takes_rows:
+            blocks = list(self._blocks())
+            counts = np.diff(self.starts[np.cumsum([0, *(block.episodes for block in blocks)])]).tolist()
+            runs = (_unless_damaged(lambda block: self.plan.run(dataset.block(block)), block) for block in blocks)
+            return zip(runs, counts, strict=True)
         positions = np.flatnonzero(lengths).tolist()
         episodes = dataset.reader.folder.each(functools.partial(_unless_damaged, self.__getitem__), positions)
         return zip(episodes, lengths[positions].tolist(), strict=True)
 
 
-def _unless_damaged(read: Callable[[Any], Episode], which: Any) -> Episode | None:
+def _unless_damaged(read: Callable[[Any], Episode | None], which: Any) -> Episode | None:
     try:
         return read(which)
     except DataError:

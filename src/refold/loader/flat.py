@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from refold.loader.episodes import ByEpisode, Episodes
 from refold.loader.identity import SourceIdentity
 from refold.storage.cache import Entry, cache_folder
 from refold.utils.fingerprint import fingerprint
+
+T = TypeVar("T")
 
 _LENGTHS = "lengths.json"
 _WORTH_KEEPING_BYTES = 1 << 20
@@ -58,6 +60,12 @@ class FlatColumns:
 
     def open(self, fields: Sequence[Field]) -> dict[str, Column]:
         """Empty if there is no place for them. Then they are read from their episodes."""
+        try:
+            return self._open(fields)
+        except _SourceError as failure:
+            raise failure.error from failure.error.__cause__
+
+    def _open(self, fields: Sequence[Field]) -> dict[str, Column]:
         if self._entry and (self._keeps_any_size or self._bytes(fields) > _WORTH_KEEPING_BYTES):
             try:
                 return self._from_cache(self._entry, fields)
@@ -108,10 +116,10 @@ class FlatColumns:
         damaged, done = [], 0
         with ExitStack() as files:
             writers = {field.key: _Writer(field, entry, files) for field in fields}
-            for episode, length in self._episodes.in_order():
+            for episode, length in _from_source(self._episodes.in_order()):
                 stop = done + length
                 with suppress(DataError):  # It is for the batch that meets it to report.
-                    for count, values in _chunks(episode, [*writers]):
+                    for count, values in _from_source(_chunks(episode, [*writers])):
                         for key, writer in writers.items():
                             writer.add(values[key])
                         done += count
@@ -134,6 +142,20 @@ class FlatColumns:
                     files = [_contents(entry.folder / name, size) for name, size in sizes.items()]
                     found[field.key] = _Flat(ByEpisode(self._episodes, field), self._frames, files, notes)
         return found
+
+
+class _SourceError(Exception):
+    """Carries a failure to read past the code that deals with a failure to write."""
+
+    def __init__(self, error: OSError) -> None:
+        self.error = error
+
+
+def _from_source(items: Iterator[T]) -> Iterator[T]:
+    try:
+        yield from items
+    except OSError as error:
+        raise _SourceError(error) from error
 
 
 def _chunks(episode: Episode | None, keys: Sequence[str]) -> Iterator[tuple[int, Mapping[str, Array]]]:
