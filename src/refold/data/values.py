@@ -105,7 +105,8 @@ def unbox(values: Array, field: Field) -> Any:
     """What a user gets: a fresh array where the elements stack, and nested lists otherwise."""
     stacked = dense(values, field)
     if stacked is not None:
-        return _own(stacked)
+        is_fresh = is_boxed(values) and values.size > 1
+        return np.ascontiguousarray(stacked) if is_fresh else _own(stacked)
     return [unbox(row, field) if values.ndim > 1 else _own(resolve(row)) for row in values]
 
 

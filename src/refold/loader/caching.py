@@ -72,6 +72,8 @@ def _with_inputs(column: Column, inputs: list[Column]) -> Column:
         return column
     changed = copy.copy(column)
     changed.inputs = inputs
+    if isinstance(changed, Computed):  # Cached pictures are small, so more samples share the cost of each call.
+        changed.frame_bytes = max([changed.op.field.nominal_bytes, *(each.frame_bytes for each in inputs)])
     return changed
 
 

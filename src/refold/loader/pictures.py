@@ -13,7 +13,7 @@ import numpy as np
 
 from refold.data.column import Column, Reading
 from refold.data.field import Field
-from refold.data.values import Array, Frames, box, elements, is_boxed, resolve
+from refold.data.values import Array, Frames, box, is_boxed, resolve
 from refold.errors import DataError, listing, overhear_warnings, warn
 from refold.media.warp import resolve_together
 from refold.storage.cache import Entry
@@ -70,7 +70,7 @@ class CachedPictures(Column):
         if not missing:
             return pixels
         cells = box(pixels)
-        cells[missing] = box(elements(reading.get(self._source, frames[missing]), self.field))
+        cells[missing] = box(self._decoded(frames[missing]))
         return cells
 
     def _read_into(self, pixels: Array, frame: int) -> bool:

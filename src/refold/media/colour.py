@@ -50,14 +50,14 @@ def _vary(colours: Array, by: Jitter) -> Array:
     varied = np.ndarray(colours.shape, np.float32, varied_rows)
     floats[...] = colours
     rows.ravel()[colours.size :] = 0
-    gain, totals = by.brightness * by.contrast, floats.sum(axis=0)
+    gain, totals = by.brightness * by.contrast, np.add.reduce(floats)
     if count == 3:
         turn = cmath.rect(gain * by.saturation, math.tau * by.hue)
         np.matmul(rows, _PARTS @ np.array([gain, turn.real, turn.imag], np.float32), out=varied_rows)
         totals = totals @ _LUMA
     else:
         np.multiply(floats, gain, out=varied)
-    varied += by.brightness * (1 - by.contrast) * float(totals.sum()) / (height * width)
+    varied += by.brightness * (1 - by.contrast) * float(np.add.reduce(totals, None)) / (height * width)
     if colours.dtype != np.uint8:
         return to_dtype(varied, colours.dtype)
     result = np.empty(colours.shape, np.uint8)

@@ -26,8 +26,7 @@ def scratch(name: str, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, np.float32)
     if name not in kept or kept[name].size < size:
         kept[name] = np.zeros(size, np.float32)
-    floats: Array = kept[name][:size].reshape(shape)
-    return floats
+    return np.ndarray(shape, np.float32, kept[name])
 
 
 def round_into(floats: Array, result: Array, *, clip: bool) -> None:

@@ -22,6 +22,8 @@ from refold.transforms.across_frames import AcrossFrames, Carried
 
 _ONE_FRAME = np.zeros(1, np.int64)
 
+_SCRATCH = Field("")
+
 
 class Stream:
     """A recipe that runs on one robot's frames in order, and keeps those that its windows look back to.
@@ -76,7 +78,7 @@ class Stream:
             odd = listing(sorted(map(repr, frame.keys() ^ self._frames[-1].keys())))
             raise DataError(f"this frame differs from the last in the keys {odd}. Keep them the same, or `reset`.")
         frames = [*self._frames, frame]
-        fields = {key: schema.get(key) or Field(key) for key in frame}
+        fields = {key: schema.get(key, _SCRATCH) for key in frame}
         columns = {key: ArrayColumn(concatenate([each[key] for each in frames], fields[key])) for key in frame}
         answer = self._server.answer(plan, Episode(schema, columns, len(frames)), observed.schema, first)
         self._frames = deque(frames, maxlen=sum({step: op.back for step, op in windows}.values()))

@@ -137,6 +137,8 @@ class Write(Op):
 class Compute(Write):
     """Write `field` as `function(*reads)`, frame by frame. The function must not edit its arguments.
 
+    It must give the same for the same arguments, since a result that cannot vary is worked out only once.
+
     `takes` says what the function is given:
 
     - `elements`: one element of each field at a time;
@@ -323,7 +325,8 @@ class Computed(Column):
         self.is_random = op.is_random
         # A map that is still pending must not join one that comes after a random step only when that does nothing.
         self.takes_lazy = op.takes == "lazy" and not any(column.is_random for column in (self, *inputs))
-        self.is_constant = not op.is_random and all(column.is_constant for column in inputs)
+        self._reads_constants = all(column.is_constant for column in inputs)
+        self.is_constant = self._reads_constants and not op.is_random
         self.frame_bytes = max([op.field.nominal_bytes, *(column.frame_bytes for column in inputs)])
         self._is_scratch = op.field.key.startswith(SCRATCH_PREFIX)
         self._is_converted = not self._is_scratch and op.field.is_numeric
@@ -333,7 +336,8 @@ class Computed(Column):
         self._constant: Array | None = None
 
     def read(self, frames: Frames, reading: Reading) -> Array:
-        if not self.is_constant or not len(frames):
+        is_fixed = self.is_constant or (self._reads_constants and reading.sample_seed is None)
+        if not is_fixed or not len(frames):
             return self._compute(frames, reading)
         if self._constant is None:
             self._constant = self._compute(frames[:1], reading)
