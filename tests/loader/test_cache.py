@@ -13,6 +13,7 @@ import time
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import refold
 from refold import DataError, Field, Loader, Mixture, RefoldWarning
@@ -385,3 +386,12 @@ def test_a_bucket_that_fails_is_not_taken_for_a_full_cache(source, tmp_path, mon
     monkeypatch.setattr("refold.formats.rlds.seeking._IndexedColumn._bytes", fail)
     with pytest.raises(ConnectionError, match="gone"):
         Loader(refold.open(source), recipe({"select": "action"}), cache=tmp_path)
+
+
+def test_a_photographs_pixels_do_not_depend_on_the_others_that_are_read_with_it(tmp_path):
+    (folder := tmp_path / "photographs").mkdir()
+    for n in range(3):
+        Image.fromarray(np.random.default_rng(n).integers(0, 256, (24, 32, 3), np.uint8)).save(folder / f"{n}.jpg")
+    alone, cached = (Loader(refold.open(folder), recipe(RESIZE), cache=each).samples() for each in (False, tmp_path))
+    for together in (alone, cached):
+        np.testing.assert_equal(together[[0, 1, 2]]["image"], [alone[n]["image"] for n in range(3)])

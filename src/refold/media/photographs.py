@@ -93,3 +93,6 @@ class _PlainPhotograph(EncodedImage):
 
     def compute(self) -> Array:
         return self._photograph.compute()
+
+    def rgbx_decoder(self) -> None:
+        """That decoder rounds as TensorFlow does, so pixels would depend on which pictures are read together."""
