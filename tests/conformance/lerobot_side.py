@@ -49,18 +49,67 @@ def read(folder, backend, most, offsets):
     }
 
 
+def load(folder):
+    return LeRobotDataset("local/x", root=folder)
+
+
+def describe(folder):
+    """Every item and the statistics, as a trainer gets them."""
+    dataset = load(folder)
+    return {"items": [plain(item, dataset) for item in dataset], "stats": dataset.meta.stats}
+
+
 def upgrade(folder, to):
     from lerobot.scripts.convert_dataset_v21_to_v30 import convert_dataset
 
     convert_dataset("local/x", root=shutil.copytree(folder, to), push_to_hub=False)
-    return {}
+    return describe(to)
 
 
 def delete(folder, to, episodes):
     from lerobot.datasets.dataset_tools import delete_episodes
 
-    delete_episodes(LeRobotDataset("local/x", root=folder), episodes, output_dir=to, repo_id="local/y")
-    return {}
+    delete_episodes(load(folder), episodes, output_dir=to, repo_id="local/y")
+    return describe(to)
+
+
+def split(folder, to, splits):
+    from lerobot.datasets.dataset_tools import split_dataset
+
+    split_dataset(load(folder), splits, output_dir=to)
+    return {name: describe(Path(to, name)) for name in splits}
+
+
+def merge(folders, to):
+    from lerobot.datasets.dataset_tools import merge_datasets
+
+    merge_datasets([load(folder) for folder in folders], "local/y", output_dir=to)
+    return describe(to)
+
+
+def resume(folder, to, frames):
+    """Record an episode in which every number and pixel is 100."""
+
+    def value(feature):
+        is_picture = feature["dtype"] in ("image", "video")
+        dtype = ("uint16" if feature["shape"][-1] == 1 else "uint8") if is_picture else feature["dtype"]
+        return "text" if dtype == "string" else np.full(feature["shape"], 100).astype(dtype)
+
+    dataset = LeRobotDataset.resume("local/x", root=shutil.copytree(folder, to))
+    own = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+    for _ in range(frames):
+        dataset.add_frame({key: value(f) for key, f in dataset.features.items() if key not in own} | {"task": "wave"})
+    dataset.save_episode(parallel_encoding=False)
+    dataset.finalize()
+    return describe(to)
+
+
+def statistics(folder, to):
+    from lerobot.datasets.dataset_tools import recompute_stats
+    from lerobot.scripts.augment_dataset_quantile_stats import compute_quantile_stats_for_dataset
+
+    dataset = load(shutil.copytree(folder, to))
+    return {"measured": compute_quantile_stats_for_dataset(dataset), "recomputed": recompute_stats(dataset).meta.stats}
 
 
 answers = []

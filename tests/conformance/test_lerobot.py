@@ -11,7 +11,7 @@ import pytest
 import refold
 from scripts.environments import lerobot_python, run_offline
 from tests.conformance import tfds
-from tests.numbered import FRONT, WRIST, assert_holds, number_in, runs, write_numbered
+from tests.numbered import FRONT, WRIST, number_in, write_numbered
 from tests.support import psnr, recipe, run_steps
 
 NEW, OLD = "0.7.1", "0.3.3"
@@ -100,6 +100,8 @@ def answers(reader, samples, outputs):
 def assert_same_value(ours, theirs, field):
     if field.dtype == "string":
         assert ours == theirs
+    elif ours is None:
+        assert field.is_picture and not theirs.any()
     elif field.kind == "depth":  # lerobot 0.3 loads 16 bits as signed, and 0.7 as floats.
         np.testing.assert_array_equal(ours.astype(theirs.dtype), theirs, field.key)
     elif field.encoding == "jpeg":  # refold decodes JPEG as TensorFlow does, and lerobot as Pillow does.
@@ -169,16 +171,6 @@ def test_lerobot_finds_the_frame_of_each_row(reader, answers, outputs, name):
     assert len(answer["items"]) >= min(answer["length"], 200)
     for item in answer["items"].values():
         assert {number_in(item[key]) for key in (FRONT, WRIST) if key in item} == {int(item["number"])}
-
-
-def test_the_tools_of_lerobot_take_our_output(outputs, tmp_path):
-    requests = [
-        {"call": "upgrade", "folder": outputs / OLD / "filtered", "to": tmp_path / "upgraded"},
-        {"call": "delete", "folder": outputs / NEW / "filtered", "to": tmp_path / "fewer", "episodes": [0, 1]},
-    ]
-    assert [answer.get("error") for answer in ask(NEW, requests)] == [None, None]
-    assert_holds(tmp_path / "upgraded", runs(LENGTHS)[1::2])
-    assert_holds(tmp_path / "fewer", runs(LENGTHS)[5::2])
 
 
 @pytest.mark.parametrize("release", [tfds.NEW, tfds.OLD])

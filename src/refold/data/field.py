@@ -235,11 +235,12 @@ class Field(Meaning, Storage, Batching):
         return item_bytes * math.prod(unknown_side if side is None else side for side in self.window + self.shape)
 
     def class_names(self, numbers: Iterable[Any]) -> list[str]:
-        names: dict[int | None, str] = dict(enumerate(self.names or ()))
-        try:
-            return [names[None if number is None else int(number)] for number in numbers]
-        except KeyError as error:
-            raise DataError(f"{error} is not one of its {len(names)} classes.", field=self.key) from None
+        names, found = self.names or (), []
+        for number in numbers:
+            if number is None or not 0 <= int(number) < len(names):
+                raise DataError(f"{number} is not one of its {len(names)} classes.", field=self.key)
+            found.append(names[int(number)])
+        return found
 
     def describe(self) -> str:
         """Such as `image uint8 (480, 640, 3)`."""

@@ -40,6 +40,7 @@ class Combined(Reader):
         self.native = parts[0].native
         self.can_seek = all(part.reader.can_seek for part in parts)
         self._parts, self._runs, self._prefixes, self._renumbers = parts, runs, prefixes, renumbers
+        self._by_prefix = dict(zip(prefixes, parts, strict=True))
         self._fields = Reconciled(parts)
         self.schema = self._fields.schema
         self.conflicts = {
@@ -76,8 +77,8 @@ class Combined(Reader):
         return self._parts[0].reader.written_as
 
     def locate(self, name: str) -> Location:
-        for prefix, part in zip(self._prefixes, self._parts, strict=True):
-            if name.startswith(prefix):
+        for prefix in accumulate((f"{folder}/" for folder in name.split("/")[:-1]), initial=""):
+            if (part := self._by_prefix.get(prefix)) is not None:
                 return part.reader.locate(name.removeprefix(prefix))
         return self.folder / name
 

@@ -95,7 +95,8 @@ class Reconciled:
 
     def _unite_classes(self, first: Field, fields: Sequence[Field]) -> Field:
         names = list(first.names or ())
-        names += {name: None for field in fields for name in field.names or () if name not in names}
+        known = set(names)
+        names += {name: None for field in fields for name in field.names or () if name not in known}
         numbers = {name: number for number, name in enumerate(names)}
         for changes, field in list(zip(self._changes, fields, strict=True))[1:]:
             changes[first.key] = partial(_renumber, np.array([numbers[n] for n in field.names or ()], first.dtype))

@@ -67,6 +67,7 @@ def test_only_episodes_whose_cut_misses_a_key_frame_are_encoded_again(tmp_path, 
     assert_holds(tmp_path / "out", [runs(lengths)[e] for e in (0, 2, 3)])
     before, after = packets_in(source), packets_in(tmp_path / "out")
     assert after[:50] == before[:50] and after[80:] == before[100:]
+    np.testing.assert_array_equal(refold.open(tmp_path / "out")[1][FRONT], refold.open(source)[2][FRONT])
 
 
 @pytest.mark.parametrize("kind", ["av1", "long", "open", "hevc"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import io
 import math
 import tempfile
@@ -13,6 +14,7 @@ from typing import IO, Any, NamedTuple
 import av
 import numpy as np
 
+from refold.data.column import Reading, as_slice
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.values import Array, Frames, resolve
@@ -21,10 +23,11 @@ from refold.formats.lerobot import stats
 from refold.formats.lerobot.columns import VideoColumn, VideoPicture
 from refold.formats.lerobot.declare import video_settings
 from refold.formats.lerobot.features import depth_codes, notes_of
-from refold.media.video.clips import Clip, join
-from refold.media.video.encoding import encode
+from refold.formats.lerobot.footage import Footage, Stretch
+from refold.media.video.clips import Clip, cut, join, sample_at_cut
+from refold.media.video.encoding import Settings, encode, exact_settings
 from refold.media.video.pixels import frame_of_colours
-from refold.media.video.track import read_track
+from refold.media.video.track import Track, read_track
 from refold.storage import Location
 from refold.utils.fingerprint import fingerprint
 
@@ -49,6 +52,7 @@ class Camera:
         self.settings = video_settings(field, fps)
         self._codes = depth_codes(notes_of(field).get("feature", {})) if self.settings.is_depth else None
         self._is_asked_anew = field.quality is not None or field.keyframe_interval is not None
+        self._exact: dict[bytes, Settings | None] = {}
         if self._codes and field.unit not in _METRES:
             raise UsageError(f"depth video takes mm or m, but {field.key!r} is in {field.unit}. Leave it as images.")
         if is_changed or self._is_asked_anew:
@@ -62,20 +66,76 @@ class Camera:
                 "Resize, crop or pad it, or pass --images."
             )
 
-    def clip(self, episode: Episode) -> Clip | str | None:
-        """The packets to copy. Else why untouched video must be encoded again, or None if the user asked for it."""
+    def survey(self, episode: Episode) -> tuple[Footage, str | None]:
+        """How the episode's video can be made, and why, if untouched video must be encoded again with loss."""
         column = episode.columns[self.field.key]
-        if not isinstance(column, VideoColumn) or self._is_asked_anew:
-            return None
-        codec = column.video.find()[0].codec
-        if codec != self.field.encoding:
-            return None if self.field.encoding_chosen else f"it is {codec} where the first is {self.field.encoding}"
+        if not isinstance(column, VideoColumn):
+            return Footage("encode", ""), None
+        track, frames, _ = column.video.find()
+        anew = Footage("encode", track.matrix.hex() if track.is_rotated else "")
+        if self._is_asked_anew or (track.codec != self.field.encoding and self.field.encoding_chosen):
+            return anew, None
+        if track.codec != self.field.encoding:
+            return anew, f"it is {track.codec} where the first is {self.field.encoding}"
         if column.video.codes != self._codes:
-            return "its depth codes differ from the first's"
-        return column.clip() or "its cut does not fall on key frames"
+            return anew, "its depth codes differ from the first's"
+        signature = fingerprint((track.description + track.matrix).hex())
+        frames, file = frames[column.rows], str(column.video.place["file"])
+        if clip := column.clip():
+            is_last = clip.samples.stop == len(track.samples.sizes)
+            stretch = Stretch(file, signature, int(frames[0]), clip.samples.start, clip.samples.stop)
+            return Footage("copy", signature, None if is_last else stretch), None
+        if len(episode) < column.video.length or as_slice(frames) is None:
+            return anew, "its cut does not fall on key frames"
+        first, stop = int(frames[0]), int(frames[-1]) + 1
+        ends = sample_at_cut(track, first, is_start=True), sample_at_cut(track, stop, is_start=False)
+        stretch = Stretch(file, signature, first, *ends)
+        if not self._exact_settings(column):
+            return anew._replace(stretch=stretch), None
+        return Footage("lossless", signature if track.codec == "av1" else f"lossless {signature}", stretch), None
 
-    def signature(self, clip: Clip) -> str:
-        return fingerprint(clip.track.description.hex())
+    def _exact_settings(self, column: VideoColumn) -> Settings | None:
+        track = column.video.find()[0]
+        if track.description not in self._exact:
+            can_encode = track.codec == self.settings.codec
+            frame = column.read(np.arange(1), Reading())[0].frame() if can_encode else None
+            self._exact[track.description] = exact_settings(frame, self.settings) if frame else None
+        return self._exact[track.description]
+
+    def source_of(self, episode: Episode) -> Track | None:
+        column = episode.columns[self.field.key]
+        return column.video.find()[0] if isinstance(column, VideoColumn) else None
+
+    def clip(self, episode: Episode, start: int, length: int) -> Clip | None:
+        """The packets of so many frames from this one on. They may reach into the episodes that follow."""
+        column = episode.columns[self.field.key]
+        if not isinstance(column, VideoColumn):
+            return None
+        track, frames, _ = column.video.find()
+        return cut(track, frames[column.rows[start]] + np.arange(length), column.video.place)
+
+    def lossless_parts(self, episode: Episode) -> list[Clip | Frames]:
+        """The runs of frames to encode, and any packets between them that can still be copied.
+
+        Only AV1 can mix the two in a file, since each of its key frames states the encoder's settings.
+        """
+        column = episode.columns[self.field.key]
+        assert isinstance(column, VideoColumn)
+        track, frames, _ = column.video.find()
+        cuts = np.flatnonzero(track.cuts[frames[0] : frames[-1] + 2]).tolist() if track.codec == "av1" else []
+        clip = self.clip(episode, cuts[0], cuts[-1] - cuts[0]) if len(cuts) > 1 else None
+        if not clip:
+            return [*self.pieces(len(episode))]
+        head, tail = self.pieces(cuts[0]), self.pieces(len(episode) - cuts[-1])
+        return [*head, clip, *(cuts[-1] + piece for piece in tail)]
+
+    def encode_losslessly(self, episode: Episode, frames: Frames) -> Piece:
+        column = episode.columns[self.field.key]
+        assert isinstance(column, VideoColumn)
+        settings = self._exact_settings(column)
+        assert settings
+        with located(field=self.field.key):
+            return Piece(encode((picture.frame() for _, picture in self.pictures(episode, frames)), settings), [])
 
     def pieces(self, length: int) -> list[Frames]:
         """Runs to encode apart, so that workers can share an episode. Each starts where a key frame is due."""
@@ -90,7 +150,9 @@ class Camera:
             run = frames[start : start + step]
             for frame, picture in zip(run.tolist(), episode.read([key], run)[key], strict=True):
                 if picture is None:
-                    message = "there is no picture, and video has no gaps. Pass --images, or drop the field."
+                    message = (
+                        "there is no picture, and video has no gaps. Pass --images for a black one, or drop the field."
+                    )
                     raise DataError(message, field=key, frame=frame)
                 yield frame, picture
 
@@ -129,7 +191,6 @@ class Reel:
         self._name: str | None = None
         self._clips: list[Clip] = []
         self._spool: IO[bytes] | None = None
-        self.length = 0
         self.files: list[str] = []
 
     def turn_to(self, name: str | None) -> None:
@@ -142,13 +203,13 @@ class Reel:
             self.files.append(self._name)
         if self._spool:
             self._spool.truncate(0)
-        self._name, self._clips, self.length = name, [], 0
+        self._name, self._clips = name, []
 
     def add_clip(self, clip: Clip) -> None:
         self._clips.append(clip)
-        self.length += clip.length
 
-    def add_piece(self, data: bytes, length: int) -> None:
+    def add_piece(self, data: bytes, length: int, source: Track | None, is_spliced: bool) -> None:
+        """`source` is the video that its frames come from. A spliced piece shares the file with packets of that."""
         spool = self._spool = self._spool or self._stack.enter_context(tempfile.TemporaryFile(prefix="refold-"))  # noqa: SIM115
         start = spool.seek(0, io.SEEK_END)
         spool.write(data)
@@ -159,6 +220,10 @@ class Reel:
 
         track = read_track(io.BytesIO(data), read)
         assert len(track) == length, f"the encoder made {len(track)} frames of {length}"
+        if source:
+            description = source.description if is_spliced else track.description
+            delay = source.delay if source.codec == track.codec else track.delay
+            track = dataclasses.replace(track, description=description, matrix=source.matrix, delay=delay)
         self.add_clip(Clip(track, slice(0, length), {}))
 
 

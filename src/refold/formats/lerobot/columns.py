@@ -17,6 +17,7 @@ from refold.data.field import Field
 from refold.data.values import Array, Frames, Lazy, box
 from refold.errors import DataError, located, warn
 from refold.formats.lerobot.features import sniff_picture
+from refold.formats.lerobot.layout import NO_PICTURE
 from refold.formats.lerobot.matching import Match, match
 from refold.formats.lerobot.metadata import VideoSpan
 from refold.formats.lerobot.rows import RowFile, Rows
@@ -103,6 +104,8 @@ class ImageColumn(Column):
 def image_bytes(cell: Any, folder: Location) -> bytes | None:
     if not isinstance(cell, dict):
         return cell if isinstance(cell, bytes) else None
+    if cell.get("path") == NO_PICTURE:
+        return None
     if cell.get("bytes") is None and cell.get("path"):
         if (folder / cell["path"]).info() is None:
             raise DataError(f"its image {cell['path']!r} is missing. {RESTORE}")

@@ -98,7 +98,7 @@ def _why_not_storable(field: Field, conversion: Conversion, is_v3: bool) -> str 
         and _is_untouched(field, conversion)
     ):
         return None
-    if field.dtype == "opaque":
+    if field.dtype == "opaque" and not (field.per_episode and is_v3 and not conversion.is_foreign):
         return "refold can copy it within its own format only"
     if field.per_episode and not field.is_picture:
         return None
@@ -116,7 +116,10 @@ def _is_untouched(field: Field, conversion: Conversion) -> bool:
 
 
 def _stored(field: Field, conversion: Conversion, is_v3: bool) -> Field:
-    encoding = _video_codec(field, conversion) or _image_format(field)
+    was = notes_of(field).get("feature", {}).get("dtype", "image")
+    # lerobot would load an image with its axes in another order, and scaled.
+    stays_array = was not in ("image", "video") and field.is_numeric and not field.encoding_chosen
+    encoding = None if stays_array else _video_codec(field, conversion) or _image_format(field)
     if not is_v3 and is_distance(field) and encoding not in (None, *EMBEDDED_FORMATS):
         if field.encoding_chosen:
             raise UsageError(f"depth video came with v3.0. Leave {field.key!r} out of `encode`, or use --to lerobot.")
@@ -186,11 +189,19 @@ def _name(field: Field, conversion: Conversion) -> str:
     return key.replace("/", ".")
 
 
+def _loses_rotation(key: str, stored: Field, conversion: Conversion) -> bool:
+    return bool(notes_of(stored).get("is_rotated")) and (key in conversion.output.computed or not is_video(stored))
+
+
 def _announce(conversion: Conversion) -> None:
     before, after = conversion.output.schema, conversion.schema()
     if as_video := [old for old, new in conversion.keys.items() if is_video(after[new]) and not is_video(before[old])]:
         conversion.notes.append(
             f"{listing(as_video)} will be stored as video, which is lossy. --images embeds the source's bytes instead."
+        )
+    if rotated := [old for old, new in conversion.keys.items() if _loses_rotation(old, after[new], conversion)]:
+        conversion.notes.append(
+            f"the video of {listing(rotated)} tells players to turn it. The output has the pixels as they are stored."
         )
     actions = (field for field in before.with_role("action") if field.key in conversion.keys)
     parts = [field for field in actions if len(field.shape) <= 1 and conversion.is_foreign]

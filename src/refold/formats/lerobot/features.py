@@ -60,7 +60,7 @@ def flat_names(names: Any) -> tuple[str, ...]:
     return () if names is None else (str(names),)
 
 
-def _declared_picture(feature: Json) -> Shape:
+def declared_picture(feature: Json) -> Shape:
     shape, names = tuple(map(int, feature.get("shape") or ())), flat_names(feature.get("names"))
     if len(shape) == 3 and (shape[0] <= 4 < shape[2] or (shape[2] > 4 and names[:1] in (("channel",), ("channels",)))):
         return (*shape[1:], shape[0])
@@ -86,13 +86,13 @@ class Describer:
         self._compare(key, describe_shape(declared[:2]), describe_shape(found[:2]))
 
     def video(self, key: str, feature: Json, track: Track | None) -> Field:
-        details, declared = details_of(feature), _declared_picture(feature)
+        details, declared = details_of(feature), declared_picture(feature)
         stated = str(details.get("video.codec") or "")
         stated = {"libsvtav1": "av1", "libx264": "h264", "avc1": "h264", "libx265": "hevc"}.get(stated, stated)
         size, codec = (track.size, track.codec) if track else (declared[:2], stated or "av1")
         self._compare_size(key, declared, size)
         self._compare(key, stated or codec, codec)
-        native = _native(key, feature)
+        native = _native(key, feature, **({"is_rotated": True} if track and track.is_rotated else {}))
         if is_depth(feature) and ("video.depth_max" in details or declared[2:] == (1,)):
             depth_codes(feature)
             return Field(key, "depth", "uint16", (*size, 1), codec, unit="mm", native=native)
@@ -100,7 +100,7 @@ class Describer:
         return Field(key, kind, "uint8", (*size, 3), codec, native=native)
 
     def image(self, key: str, feature: Json, first: bytes | None) -> Field:
-        written, declared = self._written.get(key), _declared_picture(feature)
+        written, declared = self._written.get(key), declared_picture(feature)
         dtype, shape, encoding = "uint16" if is_depth(feature) else "uint8", declared, "png"
         if written and written.encoding in EMBEDDED_FORMATS and written.shape == declared:
             dtype, encoding = written.dtype, written.encoding
@@ -153,6 +153,8 @@ def _of_values(key: str, values: Sequence[Any]) -> Field:
         return Field(key, "text", "string")
     if all(isinstance(value, list) and all(isinstance(item, str) for item in value) for value in given):
         return Field(key, "text", "string", (None,))
+    if all(isinstance(value, bytes) for value in given):
+        return Field(key, dtype="opaque")
     try:
         array = np.array(given)
     except ValueError:

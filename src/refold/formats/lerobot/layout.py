@@ -30,6 +30,9 @@ V3_EPISODES = EPISODES_FOLDER + "/chunk-{chunk_index:03d}/file-{file_index:03d}.
 V2_DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 V2_VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
+NO_PICTURE = "refold:no-picture"
+"""The `path` of a black image that stands where a frame has none."""
+
 TASK = "task"
 PANDAS_INDEX = "__index_level_"
 """How the names of columns begin that pandas leaves behind."""

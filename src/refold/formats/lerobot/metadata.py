@@ -195,7 +195,7 @@ def read_episodes(folder: Location, files: Mapping[str, FileInfo], v3: bool) -> 
 
 def read_camera_stats(file: Location, cameras: Sequence[str]) -> dict[tuple[int, str], Json]:
     """By episode number and camera. They are a convenience, so whatever cannot be read is worked out anew."""
-    names = ("min", "max", "mean", "std")
+    names = ("min", "max", "mean", "std", "q01", "q10", "q50", "q90", "q99")
     found = {}
     try:
         if file.name.endswith(".parquet"):

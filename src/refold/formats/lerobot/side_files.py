@@ -12,6 +12,7 @@ from refold.formats.base import Output
 from refold.formats.following import copied_unread, is_statistics, may_describe_data
 from refold.formats.lerobot import layout
 from refold.formats.lerobot.metadata import Json
+from refold.formats.lerobot.modality_output import is_made
 from refold.formats.lerobot.versions import V21
 
 _REWRITTEN = (
@@ -58,7 +59,7 @@ def differences_of_sources(output: Output, followed: Collection[str]) -> Iterato
     first, *others = output.source.reader.sources
     for other in (other for other in others if other.format == "lerobot"):
         ours, theirs = first.native.get("lerobot", {}), other.native["lerobot"]
-        if theirs["modality"] not in ({}, ours.get("modality")):
+        if theirs["modality"] not in ({}, ours.get("modality")) and not is_made(theirs["modality"], other.schema):
             yield f"modality.json of {other.name}, which differs from that of {first.name}", True
         if theirs["info"].get("robot_type") != ours.get("info", {}).get("robot_type"):
             yield f"the output names the robot of {first.name}, and {other.name} names another.", False

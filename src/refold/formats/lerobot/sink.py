@@ -12,13 +12,15 @@ from refold.data.column import ArrayColumn, Column
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
-from refold.data.values import Array
+from refold.data.values import Array, Frames
 from refold.errors import UsageError
 from refold.formats.base import KeptEpisode, ParallelMap, Sink, Written
 from refold.formats.lerobot import stats
 from refold.formats.lerobot.arrow import plain
-from refold.formats.lerobot.cameras import Camera, Reel, sample_of_copy
+from refold.formats.lerobot.cameras import Camera, Piece, Reel, sample_of_copy
 from refold.formats.lerobot.columns import VideoColumn
+from refold.formats.lerobot.declare import statistics_divisor
+from refold.formats.lerobot.footage import Slot
 from refold.formats.lerobot.layout import TASK
 from refold.formats.lerobot.table import RowWriter
 from refold.formats.lerobot.versions import EpisodeLine, Version, VideoPlace
@@ -49,13 +51,15 @@ class Placement(NamedTuple):
     first_episode: int
     first_index: int
     file: int
-    videos: Mapping[str, Sequence[int]]
-    """By camera, each episode's file."""
+    videos: Mapping[str, Sequence[Slot]]
+    """By camera, one for each episode."""
     tasks: Mapping[str, int]
     """The number of each text that they use."""
     sampled_every: int
     """Of the episodes whose video is copied along with its statistics, one in so many is decoded for quantiles."""
     sampled_frames: int
+    types: Mapping[str, str]
+    """Of the episode-level values that have a type of their own in the table of episodes."""
 
 
 class TaskSink(Sink):
@@ -68,7 +72,7 @@ class TaskSink(Sink):
         self._lines: list[EpisodeLine] = []
         self._rows = RowWriter(self._folder, target.schema, parallel_map, stack)
         self._reels = {key: Reel(self._folder, target.fps, stack) for key in target.cameras}
-        self._tallies = {field.key: stats.PixelTally(field) for field in target.pictures}
+        self._tallies = {field.key: stats.PixelTally(field, statistics_divisor(field)) for field in target.pictures}
 
     def add(self, source: Episode) -> None:
         target, position = self._target, len(self._lines)
@@ -79,18 +83,16 @@ class TaskSink(Sink):
         number = self._placement.first_episode + position
         episode = episode.with_columns({**episode.columns, **self._numbering(len(episode), number, texts)})
         summaries, samples = self._rows.add(episode, target.version.data_file(number, self._placement.file))
+        slots = {key: Slot(*own[position]) for key, own in self._placement.videos.items()}
         places = {}
-        for key, reel in self._reels.items():
-            file = self._placement.videos[key][position]
-            reel.turn_to(target.version.video_file(key, number, file))
-            places[key] = VideoPlace(file, reel.length / target.fps, (reel.length + len(episode)) / target.fps)
-        encoded = [camera for key, camera in target.cameras.items() if not expected.facts["videos"][key]]
-        samples.update(self._encode(episode, encoded))
+        for key, slot in slots.items():
+            if slot.method != "follow":
+                self._reels[key].turn_to(target.version.video_file(key, number, slot.file))
+            places[key] = VideoPlace(slot.file, slot.start / target.fps, (slot.start + len(episode)) / target.fps)
+        samples.update(self._add_videos(episode, slots))
         for key, tally in self._tallies.items():
-            moments = (
-                tally.add_sample(samples[key], len(episode)) if key in samples else self._copy(episode, key, number)
-            )
-            summaries[key] = tally.add_moments(moments, len(episode))
+            rows = tally.add_sample(samples[key], len(episode)) if key in samples else self._stats(episode, key, number)
+            summaries[key] = tally.add_moments(rows, len(episode))
         values = {key: plain(episode.read_once(key)[0], f) for key, f in episode.schema.items() if f.per_episode}
         line = EpisodeLine(number, expected.facts["tasks"], len(episode), self._index, places, summaries, values)
         self._lines.append(line)
@@ -114,33 +116,67 @@ class TaskSink(Sink):
             columns["task_index" if key == TASK else key] = np.array([self._tasks[text] for text in own], np.int64)
         return {key: ArrayColumn(values) for key, values in columns.items()}
 
-    def _encode(self, episode: Episode, cameras: Sequence[Camera]) -> dict[str, list[Array]]:
-        samples: dict[str, list[Array]] = {camera.field.key: [] for camera in cameras}
-        work = [(camera, frames) for camera in cameras for frames in camera.pieces(len(episode))]
+    def _add_videos(self, episode: Episode, slots: Mapping[str, Slot]) -> dict[str, list[Array]]:
+        """Returns a sample of the pixels of each camera that is encoded with loss."""
+        samples: dict[str, list[Array]] = {key: [] for key, slot in slots.items() if slot.method == "encode"}
+        work = [(key, part) for key, slot in slots.items() for part in self._parts(episode, key, slot)]
+
+        def make(item: tuple[str, Clip | Frames]) -> Clip | Piece:
+            key, part = item
+            if isinstance(part, Clip):
+                return part
+            camera = self._target.cameras[key]
+            return camera.encode(episode, part) if key in samples else camera.encode_losslessly(episode, part)
+
         for start in range(0, len(work), _PIECES_AT_ONCE):
             batch = work[start : start + _PIECES_AT_ONCE]
-            pieces = self._parallel_map(lambda item: item[0].encode(episode, item[1]), batch)
-            for (camera, frames), piece in zip(batch, pieces, strict=True):
-                self._reels[camera.field.key].add_piece(piece.data, len(frames))
-                samples[camera.field.key] += piece.sample
+            is_copy = all(isinstance(part, Clip) for _, part in batch)
+            results = map(make, batch) if is_copy else self._parallel_map(make, batch)
+            for (key, part), made in zip(batch, results, strict=True):
+                if isinstance(made, Clip):
+                    self._reels[key].add_clip(made)
+                    continue
+                source = self._target.cameras[key].source_of(episode)
+                is_spliced = key not in samples and source is not None and source.codec == "av1"
+                self._reels[key].add_piece(made.data, len(part), source, is_spliced)
+                samples.get(key, []).extend(made.sample)
         return samples
 
-    def _copy(self, episode: Episode, key: str, number: int) -> Array:
-        """Returns the moments of the pixels. Where the source states them, next to nothing is decoded."""
-        clip, column, tally = self._target.cameras[key].clip(episode), episode.columns[key], self._tallies[key]
-        if not isinstance(clip, Clip) or not isinstance(column, VideoColumn):
+    def _parts(self, episode: Episode, key: str, slot: Slot) -> Sequence[Clip | Frames]:
+        camera = self._target.cameras[key]
+        if slot.method == "follow":
+            return []
+        if slot.method == "encode":
+            return camera.pieces(len(episode))
+        if slot.method == "lossless":
+            return camera.lossless_parts(episode)
+        if clip := camera.clip(episode, 0, slot.frames):
+            return [clip]
+        raise self._changed()
+
+    def _stats(self, episode: Episode, key: str, number: int) -> Array:
+        """Of pixels that stay as they are. Where the source states them, next to nothing is decoded."""
+        column, tally = episode.columns[key], self._tallies[key]
+        if not isinstance(column, VideoColumn):
             raise self._changed()
-        self._reels[key].add_clip(clip)
         is_whole = len(episode) == column.video.length and column.video.codes is None
-        stated = stats.stated_moments(column.video.read_stats()) if is_whole else None
+        stated = stats.stated_statistics(column.video.read_stats()) if is_whole else None
         if stated is None:
             return tally.add_sample(sample_of_copy(episode, key, stats.sampled_frames(len(episode))), len(episode))
         every = self._placement.sampled_every
-        if number % every == 0:
-            keys = np.flatnonzero(clip.track.samples.is_key[clip.samples])
-            frames = keys[stats.sampled_frames(len(keys), self._placement.sampled_frames)]
-            tally.add_sample(sample_of_copy(episode, key, frames), len(episode) * every)
+        is_turn = number % every == 0
+        # An episode without quantiles gets those of its task's sample, so a task must have one.
+        is_last_chance = len(self._lines) == len(self._seen) - 1 and tally.is_empty
+        if is_turn or (is_last_chance and self._target.version.HAS_QUANTILES and self._lacks_quantiles(key, stated)):
+            track, frames, _ = column.video.find()
+            keys = np.flatnonzero(track.samples.is_key[track.sample_of[frames]])
+            keys = keys if len(keys) else np.arange(1)
+            frames = keys[stats.sampled_frames(len(keys), self._placement.sampled_frames if is_turn else 1)]
+            tally.add_sample(sample_of_copy(episode, key, frames), len(episode) * (every if is_turn else 1))
         return stated
+
+    def _lacks_quantiles(self, key: str, rows: Array) -> bool:
+        return any(len(own) < len(stats.NAMES) for own in (rows, *(line.summaries[key] for line in self._lines)))
 
     def close(self) -> Written:
         if len(self._lines) != len(self._seen):
@@ -150,7 +186,12 @@ class TaskSink(Sink):
         self._rows.turn_to(None)
         for reel in self._reels.values():
             reel.turn_to(None)
-        lines = self._target.version.write_lines(self._folder, self._placement.file, self._lines)
+        for key, tally in self._tallies.items():
+            quantiles = tally.quantiles()[:, :, None, None]
+            for line in self._lines:
+                if len(own := line.summaries[key]) < len(stats.NAMES):
+                    line.summaries[key] = np.concatenate([own, quantiles.clip(own[0], own[1])])
+        lines = self._target.version.write_lines(self._folder, self._placement.file, self._lines, self._placement.types)
         names = [*self._rows.files, *(name for reel in self._reels.values() for name in reel.files), *lines]
         facts: dict[str, Any] = {key: tally.save() for key, tally in self._tallies.items()}
         return Written([self._placement.root + name for name in names], facts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from refold.data.field import Field
 from refold.data.values import Array, Frames
 from refold.formats.base import ParallelMap
 from refold.formats.lerobot.arrow import from_arrow, parquet, stacked
+from refold.formats.lerobot.convert import is_picture
 from refold.formats.lerobot.metadata import Json
 from refold.statistics import Statistics
 from refold.storage import Location
@@ -21,6 +22,8 @@ from refold.storage import Location
 MOMENTS = ("min", "max", "mean", "std")
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 NAMES = (*MOMENTS, *QUANTILES)
+LEAST_PIXEL_DEVIATION = 1e-3
+"""A quarter of one level of 255."""
 
 _FRACTIONS = np.array(list(QUANTILES.values()))
 _SAMPLED_FRAMES = 32
@@ -145,10 +148,10 @@ def sampled_pixels(picture: Array) -> Array:
 
 
 class PixelTally:
-    """One camera's pixels, weighted so that every frame counts alike. uint8 is scaled to 0..1, as lerobot loads it."""
+    """One camera's pixels, weighted so that every frame counts alike. They are divided by `scale`."""
 
-    def __init__(self, field: Field, saved: Iterable[Json] = ()) -> None:
-        self._scale = 255 if field.dtype == "uint8" else 1
+    def __init__(self, field: Field, scale: float = 1, saved: Iterable[Json] = ()) -> None:
+        self._scale = scale
         self._channels = field.channels or 1
         self._moments: list[Array] = []
         self._lengths: list[int] = []
@@ -158,14 +161,19 @@ class PixelTally:
             for channel, (values, weights) in enumerate(part["histograms"]):
                 self._count(channel, np.array(values), np.array(weights))
 
-    def add_moments(self, moments: Array, length: int) -> Array:
-        self._moments.append(moments)
+    @property
+    def is_empty(self) -> bool:
+        return not any(len(values) for values, _ in self._histograms)
+
+    def add_moments(self, rows: Array, length: int) -> Array:
+        """Takes a row for each of the first `NAMES`, and returns them in LeRobot's shape."""
+        self._moments.append(rows[: len(MOMENTS)])
         self._lengths.append(length)
-        return moments[:, :, None, None]
+        return rows[:, :, None, None]
 
     def add_sample(self, sample: Sequence[Array], frames: int) -> Array:
-        """Count the pixels, which stand for so many frames, towards the quantiles. Returns their `MOMENTS`."""
-        moments = np.zeros((len(MOMENTS), self._channels))
+        """Count the pixels, which stand for so many frames, towards the quantiles. Returns their `NAMES`."""
+        rows = np.zeros((len(NAMES), self._channels))
         for channel, pixels in enumerate(np.concatenate(sample, axis=1) if sample else ()):
             values: Array
             if pixels.dtype == np.uint8:
@@ -177,9 +185,10 @@ class PixelTally:
                 values = values.astype(np.float64) / self._scale
                 mean = np.average(values, weights=counts)
                 variance = np.average((values - mean) ** 2, weights=counts)
-                moments[:, channel] = values[0], values[-1], mean, math.sqrt(variance)
-                self._count(channel, values if self._scale > 1 else _coarse(values), counts * (frames / counts.sum()))
-        return moments
+                rows[:, channel] = values[0], values[-1], mean, math.sqrt(variance), *_quantiles(values, counts)
+                few = values if pixels.dtype == np.uint8 else _coarse(values)
+                self._count(channel, few, counts * (frames / counts.sum()))
+        return rows
 
     def _count(self, channel: int, values: Array, weights: Array) -> None:
         earlier_values, earlier_weights = self._histograms[channel]
@@ -196,13 +205,19 @@ class PixelTally:
         histograms = [[values.tolist(), weights.tolist()] for values, weights in self._histograms]
         return {"moments": self._pooled().tolist(), "length": sum(self._lengths), "histograms": histograms}
 
+    def quantiles(self) -> Array:
+        return np.stack([_quantiles(*histogram) for histogram in self._histograms], axis=1)
+
     def result(self) -> Json:
-        moments, quantiles = self._pooled(), np.zeros((len(QUANTILES), self._channels))
-        for channel, (values, weights) in enumerate(self._histograms):
-            if len(values):
-                quantiles[:, channel] = values[np.searchsorted(np.cumsum(weights), _FRACTIONS * weights.sum())]
+        moments, quantiles = self._pooled(), self.quantiles()
         rows = np.vstack([moments, quantiles.clip(moments[0], moments[1])])
         return as_json(rows[:, :, None, None], sum(self._lengths))
+
+
+def _quantiles(values: Array, weights: Array) -> Array:
+    if not len(values):
+        return np.zeros(len(QUANTILES))
+    return np.asarray(values[np.searchsorted(np.cumsum(weights), _FRACTIONS * weights.sum())])
 
 
 def _coarse(values: Array) -> Array:
@@ -211,10 +226,25 @@ def _coarse(values: Array) -> Array:
     return np.asarray(np.ldexp(np.rint(fractions * 4096) / 4096, exponents))
 
 
-def stated_moments(stated: Any) -> Array | None:
-    """A source's own statistics of an RGB camera, if they are whole and in range."""
+def stated_statistics(stated: Any) -> Array | None:
+    """A source's own of an RGB camera, if they can be true: the `MOMENTS`, and the quantiles if it has those too."""
+    moments, quantiles = _stated(stated, MOMENTS), _stated(stated, QUANTILES)
+    if moments is None:
+        return None
+    low, high, mean, std = moments
+    if (std < LEAST_PIXEL_DEVIATION).any() or (mean < low).any() or (mean > high).any():
+        return None
+    return moments if quantiles is None else np.vstack([moments, quantiles])
+
+
+def _stated(stated: Any, names: Collection[str]) -> Array | None:
     try:
-        moments = np.array([stated[name] for name in MOMENTS], np.float64).reshape(len(MOMENTS), 3)
+        rows = np.array([stated[name] for name in names], np.float64).reshape(len(names), 3)
     except (KeyError, TypeError, ValueError):
         return None
-    return moments if ((moments >= 0) & (moments <= 1)).all() else None
+    return rows if ((rows >= 0) & (rows <= 1)).all() else None
+
+
+def suits_lerobot(field: Field) -> bool:
+    """lerobot takes any key with "image" in it for a camera, and refuses to pool statistics of another shape."""
+    return "image" not in field.key or (is_picture(field) and field.channels in (1, 3))

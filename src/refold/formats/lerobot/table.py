@@ -17,12 +17,12 @@ from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, resolve
-from refold.errors import DataError, located
+from refold.errors import DataError, located, warn
 from refold.formats.base import ParallelMap
 from refold.formats.lerobot import arrow, stats
 from refold.formats.lerobot.columns import RowColumn
 from refold.formats.lerobot.convert import is_only_copied, is_picture
-from refold.formats.lerobot.layout import TASK
+from refold.formats.lerobot.layout import NO_PICTURE, TASK
 from refold.media.codecs import EncodedImage, encode_image
 from refold.media.video import is_video
 from refold.storage import Location
@@ -151,9 +151,10 @@ def _hub(fields: Sequence[Field]) -> dict[str, Any]:
     return {field.key: {"_type": "Image"} if is_picture(field) else arrow.hub_feature(field) for field in declared}
 
 
-def _embedded(picture: Any, field: Field) -> dict[str, Any] | None:
+def _embedded(picture: Any, field: Field) -> dict[str, Any]:
     if picture is None:
-        return None
+        warn(f"some frames have no picture in {field.key!r}, and lerobot needs one. It will find a black one there.")
+        return {**_embedded(np.zeros(field.fixed_shape, field.dtype), field), "path": NO_PICTURE}
     if field.encoding != "tiff":
         return {"bytes": bytes(encode_image(picture, field)), "path": None}
     if isinstance(picture, EncodedImage) and picture.field.encoding == "tiff":

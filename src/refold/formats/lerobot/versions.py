@@ -5,17 +5,16 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from refold.data.field import EPISODE_PREFIX, Field
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.formats.lerobot import arrow, layout, stats
+from refold.formats.lerobot.episode_values import column_name, column_of, parsed
 from refold.formats.lerobot.layout import CHUNK
 from refold.formats.lerobot.metadata import Json
 from refold.storage import Location
@@ -33,15 +32,10 @@ class EpisodeLine(NamedTuple):
     length: int
     first_index: int
     videos: Mapping[str, VideoPlace]
-    summaries: Mapping[str, Array]
-    """By field, a row for each of `stats.NAMES`, or for each of the first."""
+    summaries: dict[str, Array]
+    """By field, a row for each of `stats.NAMES`."""
     values: Mapping[str, Any]
     """The episode-level ones."""
-
-
-def _column_name(key: str) -> str:
-    name = key.removeprefix(EPISODE_PREFIX)
-    return key if layout.is_bookkeeping_of_episodes(name) or name.startswith(EPISODE_PREFIX) else name
 
 
 class Version(ABC):
@@ -49,6 +43,7 @@ class Version(ABC):
     DATA: ClassVar[str]
     VIDEO: ClassVar[str]
     PATTERNS: ClassVar[tuple[str, ...]]
+    HAS_QUANTILES: ClassVar[bool]
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -64,7 +59,9 @@ class Version(ABC):
         return template.format(**numbers, episode_chunk=episode // CHUNK, episode_index=episode, video_key=key)
 
     @abstractmethod
-    def write_lines(self, folder: Location, file: int, lines: Sequence[EpisodeLine]) -> list[str]:
+    def write_lines(
+        self, folder: Location, file: int, lines: Sequence[EpisodeLine], types: Mapping[str, str]
+    ) -> list[str]:
         """Write what one task knows of its episodes. Returns the files."""
 
     @abstractmethod
@@ -77,9 +74,12 @@ class Version(ABC):
 
 class V3(Version):
     NAME, DATA, VIDEO = "v3.0", layout.V3_DATA, layout.V3_VIDEO
+    HAS_QUANTILES = True
     PATTERNS = (layout.TASKS_TABLE, f"{layout.EPISODES_FOLDER}/chunk-*.parquet")
 
-    def write_lines(self, folder: Location, file: int, lines: Sequence[EpisodeLine]) -> list[str]:
+    def write_lines(
+        self, folder: Location, file: int, lines: Sequence[EpisodeLine], types: Mapping[str, str]
+    ) -> list[str]:
         def numbers(values: Iterable[Any], dtype: str = "int64") -> Any:
             array = np.array(list(values), dtype)
             return arrow.numbers_to_arrow(array, arrow.arrow_type(dtype, (None,) * (array.ndim - 1)))
@@ -101,11 +101,11 @@ class V3(Version):
             columns[f"videos/{key}/from_timestamp"] = numbers((line.videos[key].start for line in lines), "float64")
             columns[f"videos/{key}/to_timestamp"] = numbers((line.videos[key].stop for line in lines), "float64")
         for key in lines[0].values:
-            field = self.schema[key]
-            kind = arrow.arrow_type(field.dtype.replace("float16", "float32"), (None,) * len(field.shape))
-            columns[_column_name(key)] = arrow.list_to_arrow((line.values[key] for line in lines), kind)
+            columns[column_name(key)] = column_of(
+                [line.values[key] for line in lines], self.schema[key], types.get(key)
+            )
         counts = numbers([line.length] for line in lines)
-        for key in lines[0].summaries:
+        for key in (key for key in lines[0].summaries if stats.suits_lerobot(self.schema[key])):
             for name, rows in zip(stats.NAMES, np.stack([line.summaries[key] for line in lines], 1), strict=False):
                 columns[f"stats/{key}/{name}"] = numbers(rows, "float64")
             columns[f"stats/{key}/count"] = counts
@@ -140,23 +140,31 @@ def _write_table(file: Location, columns: Mapping[str, Any], metadata: Mapping[s
 
 class V21(Version):
     NAME, DATA, VIDEO = "v2.1", layout.V2_DATA, layout.V2_VIDEO
+    HAS_QUANTILES = False
     _LISTS = (layout.EPISODES_LINES, layout.STATS_LINES)
     PATTERNS = (layout.TASKS_LINES, *_LISTS, *(f"{name}.part-*" for name in _LISTS))
 
-    def write_lines(self, folder: Location, file: int, lines: Sequence[EpisodeLine]) -> list[str]:
+    def write_lines(
+        self, folder: Location, file: int, lines: Sequence[EpisodeLine], types: Mapping[str, str]
+    ) -> list[str]:
         names = [f"{name}.part-{file}" for name in self._LISTS]
         for name, describe in zip(names, (self._episode, self._stats), strict=True):
             _write_lines(folder / name, ({"episode_index": line.number, **describe(line)} for line in lines))
         return names
 
     def _episode(self, line: EpisodeLine) -> Json:
-        values = {_column_name(key): _parsed(value, self.schema[key]) for key, value in line.values.items()}
+        values = {column_name(key): parsed(value, self.schema[key]) for key, value in line.values.items()}
         return {"tasks": line.tasks, "length": line.length, **values}
 
     def _stats(self, line: EpisodeLine) -> Json:
-        # lerobot 0.3 cannot open a dataset in which a key with "image" in it has statistics other than RGB's.
-        fitting = {k: rows for k, rows in line.summaries.items() if "image" not in k or rows.shape[1:] == (3, 1, 1)}
-        return {"stats": {key: stats.as_json(rows[: len(stats.MOMENTS)], line.length) for key, rows in fitting.items()}}
+        found = {}
+        for key, rows in line.summaries.items():
+            if stats.suits_lerobot(self.schema[key]):
+                # lerobot 0.3 insists on three channels there, even for depth.
+                moments = rows[: len(stats.MOMENTS)]
+                moments = np.broadcast_to(moments, (len(moments), 3, 1, 1)) if "image" in key else moments
+                found[key] = stats.as_json(moments, line.length)
+        return {"stats": found}
 
     def finish(self, folder: Location, written: Sequence[str], tasks: Sequence[str]) -> list[str]:
         _write_lines(folder / layout.TASKS_LINES, ({"task_index": n, "task": text} for n, text in enumerate(tasks)))
@@ -168,14 +176,6 @@ class V21(Version):
 
     def more_info(self, episodes: int, cameras: int) -> Json:
         return {"total_videos": episodes * cameras, "total_chunks": -(-episodes // CHUNK)}
-
-
-def _parsed(value: Any, field: Field) -> Any:
-    """What the reader gave as JSON text goes back to being a structure."""
-    if field.encoding == "json" and value is not None:
-        with suppress(ValueError):
-            return json.loads(value)
-    return value
 
 
 def _write_lines(file: Location, lines: Iterable[Json]) -> None:

@@ -7,7 +7,7 @@ import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate
+from itertools import islice, starmap
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,15 +16,17 @@ from refold.data.episode import Episode
 from refold.data.schema import Schema
 from refold.data.values import resolve
 from refold.engines.tasks import Task
-from refold.errors import DataError, UsageError, listing
+from refold.errors import DataError, UsageError, listing, warn
 from refold.formats.base import EpisodeSurvey, Finished, KeptEpisode, Output, ParallelMap, Sink, Writer, Written
-from refold.formats.lerobot import layout, stats
+from refold.formats.lerobot import episode_values, layout, stats
 from refold.formats.lerobot.cameras import Camera
 from refold.formats.lerobot.columns import VideoColumn
 from refold.formats.lerobot.convert import is_only_copied, is_picture, to_lerobot
-from refold.formats.lerobot.declare import carry_modality, features_of, plain_rate
+from refold.formats.lerobot.declare import features_of, plain_rate, statistics_divisor
 from refold.formats.lerobot.features import notes_of
+from refold.formats.lerobot.footage import Entry, Footage, Slot, Stretch, allot
 from refold.formats.lerobot.layout import TASK
+from refold.formats.lerobot.modality_output import carry_modality, is_made, make_modality
 from refold.formats.lerobot.references import LANGUAGE_KEYS, References
 from refold.formats.lerobot.side_files import choose_side_files, differences_of_sources, further_info
 from refold.formats.lerobot.sink import Placement, Target, TaskSink
@@ -32,11 +34,14 @@ from refold.formats.lerobot.table import column_fields, has_statistics
 from refold.formats.lerobot.versions import V3, V21, Version
 from refold.formats.provenance import PROVENANCE_FILE
 from refold.media.video import is_video
-from refold.media.video.clips import Clip
 
 _TIME_TOLERANCE = 1e-4
 _SAMPLED_EPISODES = 16
 _SAMPLED_FRAMES = 32
+_ENCODED_AGAIN = {
+    "lossless": "without loss, so those frames take many times the room. An `encode` step with a `crf` makes it small",
+    "encode": "with some loss",
+}
 
 
 class _Totals:
@@ -49,6 +54,9 @@ class _Totals:
         self.texts: dict[str, None] = {}
         self.copied_cameras: set[str] = set()
         self.references: list[Any] = []
+        self.uncut_cameras: set[str] = set()
+        """Those of which some episode cannot be copied on its own."""
+        self.types: set[tuple[str, str]] = set()
 
     def add(self, task: int, episodes: Sequence[KeptEpisode]) -> None:
         if episodes:
@@ -57,7 +65,10 @@ class _Totals:
             self.episodes, self.frames = self.episodes + 1, self.frames + episode.length
             self.texts.update(dict.fromkeys(episode.facts["tasks"]))
             self.references += filter(None, [episode.facts["references"]])
-            self.copied_cameras.update(key for key, signature in episode.facts["videos"].items() if signature)
+            self.types.update(episode.facts["types"].items())
+            for key, (method, _, stretch) in episode.facts["videos"].items():
+                self.copied_cameras.update([key] * (method != "encode"))
+                self.uncut_cameras.update([key] * (bool(stretch) and method != "copy"))
 
 
 class LeRobotWriter(Writer):
@@ -87,7 +98,7 @@ class LeRobotWriter(Writer):
             if is_video(schema[new])
         }
         self._source: Mapping[str, Any] = output.source.native.get("lerobot", {})
-        self._modality, gone = carry_modality(self._source.get("modality", {}), output.source.schema, schema)
+        self._modality, gone = self._choose_modality()
         self._references = references = References(output, conversion.keys)
         self.needs_source_frames, self.followed = references.is_needed, references.language
         conversion.losses += references.losses
@@ -95,6 +106,12 @@ class LeRobotWriter(Writer):
         notes = [*conversion.notes, *references.notes, *of_side_files]
         if gone:
             notes.append(f"modality.json loses {listing(gone)}, whose fields are gone or changed.")
+        stored = (*self.pictures, *filter(has_statistics, column_fields(schema)))
+        if misleading := [field.key for field in stored if not stats.suits_lerobot(field)]:
+            notes.append(
+                f'lerobot takes any key with "image" in it for an RGB or depth camera, so its merge refuses the '
+                f"statistics of {listing(misleading)}. `rename` avoids that."
+            )
         for difference, changes_meaning in differences_of_sources(output, references.files):
             (conversion.losses if changes_meaning else notes).append(difference)
         self.notes = notes
@@ -107,6 +124,13 @@ class LeRobotWriter(Writer):
         self.patterns = [self.manifest, *(glob.escape(root) + name for root in self._roots.values() for name in own)]
         self._task_numbers: dict[str, dict[str, int]] = {}
         self._totals: dict[str, _Totals] = {}
+
+    def _choose_modality(self) -> tuple[Mapping[str, Any], list[str]]:
+        """A file that says no more than the fields do is made anew, so that it follows every step."""
+        stated = self._source.get("modality", {})
+        if stated and not is_made(stated, self.output.source.reader.sources[0].schema):
+            return carry_modality(stated, self.output.source.schema, self.schema)
+        return make_modality(self.schema) if stated or self.VERSION is V21 else {}, []
 
     def _is_stored_video(self, key: str) -> bool:
         """Whether the source has it as such video already, so that its size is known to be possible."""
@@ -144,14 +168,13 @@ class LeRobotWriter(Writer):
         notes, videos = list(self._timestamp_notes(source)), {}
         losses = list(self._conversion.undeclared(source))
         for key, camera in self.cameras.items():
-            clip, column = camera.clip(episode), episode.columns[key]
-            videos[key] = camera.signature(clip) if isinstance(clip, Clip) else None
-            if isinstance(clip, str):
+            (videos[key], reason), column = camera.survey(episode), episode.columns[key]
+            if reason:
                 camera.check_size()
-                notes.append(f"{key!r} is encoded again, with some loss, since {clip}.")
+                notes.append(f"{key!r} is encoded again, with some loss, since {reason}.")
             if isinstance(column, VideoColumn) and column.video.find()[0].has_audio:
                 losses.append(f"the sound in the video of {key!r}")
-            if thorough and isinstance(clip, Clip):
+            if thorough and videos[key].method == "copy" and (clip := camera.clip(episode, 0, len(episode))):
                 deque(clip.blocks(), maxlen=0)  # Reading checks the packets.
         if thorough:
             self._read_everything(episode)
@@ -160,8 +183,9 @@ class LeRobotWriter(Writer):
         is_whole = stored.get("length") == len(source) and TASK in source and TASK not in self.output.computed
         listed = stored["listed"] if is_whole and isinstance(stored["listed"], list) else ()
         used = list({text: None for own in (*texts.values(), listed) for text in own if isinstance(text, str)})
+        types = episode_values.types_in(episode) if self.VERSION is V3 else {}
         followed = self._references.survey(source, episode)
-        facts = {"tasks": used, "videos": videos, "references": followed.facts}
+        facts = {"tasks": used, "videos": videos, "types": types, "references": followed.facts}
         return EpisodeSurvey(facts, [*notes, *followed.notes], [*losses, *followed.losses])
 
     def _timestamp_notes(self, source: Episode) -> Iterator[str]:
@@ -189,7 +213,6 @@ class LeRobotWriter(Writer):
             episode.read_once(key)
 
     def arrange(self, seen: Sequence[Sequence[KeptEpisode]]) -> Iterator[Placement]:
-        placements = {}
         for split, root in self._roots.items():
             numbers = [task.number for task in self.output.tasks if task.span.split == split]
             self._totals[split] = totals = _Totals()
@@ -198,24 +221,57 @@ class LeRobotWriter(Writer):
             # Texts keep the source's order. A plain copy keeps the unused too, and with them every number.
             listed = [text for text in self._source.get("tasks", ()) if text in totals.texts or self.output.is_copy]
             self._task_numbers[root] = {text: n for n, text in enumerate(dict.fromkeys([*listed, *totals.texts]))}
-            placements[split] = self._place(root, totals.episodes, map(seen.__getitem__, numbers))
+            for key in filter(totals.uncut_cameras.__contains__, self.cameras):
+                self._announce_encoding(split, key, seen)
+        types = self._episode_types()
+        placements = {split: self._place(split, seen, types) for split in self._roots}
         return (next(placements[task.span.split]) for task in self.output.tasks)
 
-    def _place(self, root: str, total: int, tasks: Iterable[Sequence[KeptEpisode]]) -> Iterator[Placement]:
+    def _episode_types(self) -> dict[str, str]:
+        found: dict[str, list[str]] = {}
+        for key, kind in sorted(pair for totals in self._totals.values() for pair in totals.types):
+            found.setdefault(key, []).append(kind)
+        common = {key: kind for key, kinds in found.items() if (kind := episode_values.common_type(kinds))}
+        return common | episode_values.stated_types(self.output) if self.VERSION is V3 else {}
+
+    def _episodes(self, split: str, seen: Sequence[Sequence[KeptEpisode]]) -> Iterator[tuple[int, KeptEpisode]]:
+        return ((task, episode) for task in self._totals[split].tasks for episode in seen[task])
+
+    def _slots(self, split: str, key: str, seen: Sequence[Sequence[KeptEpisode]]) -> Iterator[Slot]:
+        def entry(task: int, episode: KeptEpisode) -> Entry:
+            method, signature, stretch = episode.facts["videos"][key]  # They have been through JSON.
+            return Entry(task, episode.length, Footage(method, signature, stretch and Stretch(*stretch)))
+
+        return allot(starmap(entry, self._episodes(split, seen)), shares_files=self.VERSION is V3)
+
+    def _announce_encoding(self, split: str, key: str, seen: Sequence[Sequence[KeptEpisode]]) -> None:
+        """Only now is it known which episodes cannot be copied along with their neighbours."""
+        positions: dict[str, list[int]] = {}
+        for (_, episode), slot in zip(self._episodes(split, seen), self._slots(split, key, seen), strict=True):
+            if episode.facts["videos"][key][-1]:
+                positions.setdefault(slot.method, []).append(episode.position)
+        if "copy" in positions:
+            self._totals[split].copied_cameras.add(key)
+        if "encode" in positions:
+            self.cameras[key].check_size()
+        for method, effect in _ENCODED_AGAIN.items():
+            if own := positions.get(method):
+                place = f"split {split!r}, episode{'s' * (len(own) > 1)} {listing(own, 8)}"
+                warn(f"{place}: {key!r} is encoded again where its cut does not fall on key frames, {effect}.")
+
+    def _place(
+        self, split: str, seen: Sequence[Sequence[KeptEpisode]], types: Mapping[str, str]
+    ) -> Iterator[Placement]:
+        root, total = self._roots[split], self._totals[split].episodes
+        slots = {key: self._slots(split, key, seen) for key in self.cameras}
         every = 1 << (total // _SAMPLED_EPISODES).bit_length()
         sampled_frames = _SAMPLED_FRAMES // min(1 << total.bit_length(), _SAMPLED_EPISODES)
         first_episode = first_index = file = 0
-        last_video = dict.fromkeys(self.cameras, -1)
-        for episodes in tasks:
-            videos = {}
-            for key in self.cameras:
-                # A file holds the packets of one encoder's settings, from one task.
-                kinds = [episode.facts["videos"][key] for episode in episodes]
-                is_new = (position == 0 or kind != kinds[position - 1] for position, kind in enumerate(kinds))
-                numbers = list(accumulate(is_new, initial=last_video[key]))
-                videos[key], last_video[key] = numbers[1:], numbers[-1]
+        for episodes in (seen[task.number] for task in self.output.tasks if task.span.split == split):
+            videos = {key: list(islice(own, len(episodes))) for key, own in slots.items()}
             texts = {text: self._task_numbers[root][text] for episode in episodes for text in episode.facts["tasks"]}
-            yield Placement(root, episodes, first_episode, first_index, file, videos, texts, every, sampled_frames)
+            numbers = first_episode, first_index, file
+            yield Placement(root, episodes, *numbers, videos, texts, every, sampled_frames, types)
             first_episode, file = first_episode + len(episodes), file + bool(episodes)
             first_index += sum(episode.length for episode in episodes)
 
@@ -238,7 +294,7 @@ class LeRobotWriter(Writer):
             pooled = stats.pool_numbers(data, numeric, totals.frames, parallel_map)
             for field in self.pictures:
                 tallies = (written[number].facts[field.key] for number in totals.tasks)
-                pooled[field.key] = stats.PixelTally(field, tallies).result()
+                pooled[field.key] = stats.PixelTally(field, statistics_divisor(field), tallies).result()
             (self.output.folder / root / layout.STATS_FILE).write_json(pooled)
 
     def finish(self, written: Sequence[Written]) -> Finished:
@@ -282,7 +338,7 @@ class LeRobotWriter(Writer):
             "splits": {split: f"0:{totals.episodes}"},
             "data_path": self.VERSION.DATA,
             "video_path": self.VERSION.VIDEO if self.cameras else None,
-            "features": features_of(self.schema, copied),
+            "features": features_of(self.schema, copied, self.VERSION is V3),
             **further_info(self.output),
         }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -15,10 +14,9 @@ from refold.data.column import as_slice
 from refold.data.values import Array, Frames
 from refold.errors import located
 from refold.media.video.packets import is_well_formed, starts_afresh
-from refold.media.video.track import Track, bad_video, box
+from refold.media.video.track import UPRIGHT, Track, bad_video, box
 
 _READ_BYTES = 4 << 20
-_MATRIX = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 _PLAIN, _WIDE = b"\0\0\0\0", b"\1\0\0\0"  # Version 0 of a box, and version 1 with its 64-bit times.
 
 
@@ -65,6 +63,14 @@ def cut(track: Track, frames: Frames, place: Mapping[str, Any]) -> Clip | None:
     return Clip(track, slice(start, stop), place)
 
 
+def sample_at_cut(track: Track, frame: int, is_start: bool) -> int | None:
+    """The sample with which a clip can start, or before which one can stop, at this frame."""
+    if not track.cuts[frame]:
+        return None
+    sample = int(track.sample_of[frame]) if frame < len(track) else len(track.samples.sizes)
+    return sample if not is_start or starts_afresh(track, sample) else None
+
+
 def exact_rate(fps: float) -> Fraction:
     """Such as 30000/1001."""
     return Fraction(fps).limit_denominator(10_000)
@@ -78,10 +84,12 @@ def join(clips: Sequence[Clip], fps: float, file: BinaryIO) -> None:
     is_key = np.concatenate([clip.track.samples.is_key[clip.samples] for clip in clips])
     frames = [clip.track.frame_of[clip.samples] for clip in clips]
     lateness = np.concatenate([own - own[0] - np.arange(len(own)) for own in frames])
+    # Even a delay that these frames do not need is kept, or joining this file to its siblings would turn time back.
+    delay = max(-int(lateness.min()), *(clip.track.delay for clip in clips))
     head = box(b"ftyp", b"isom", struct.pack(">I", 512), b"isomiso2mp41")
     data_head = struct.pack(">I4sQ", 1, b"mdat", 16 + int(sizes.sum()))
-    start = len(head) + len(_movie(track, fps, sizes, is_key, lateness, 0)) + len(data_head)
-    file.write(head + _movie(track, fps, sizes, is_key, lateness, start) + data_head)
+    start = len(head) + len(_movie(track, fps, sizes, is_key, lateness, delay, 0)) + len(data_head)
+    file.write(head + _movie(track, fps, sizes, is_key, lateness, delay, start) + data_head)
     for clip in clips:
         for block in clip.blocks():
             file.write(block)
@@ -92,12 +100,13 @@ def _table(name: bytes, *columns: Any, dtype: str = ">u4") -> bytes:
     return box(name, _PLAIN, struct.pack(">I", len(rows)), rows.tobytes())
 
 
-def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Array, start: int) -> bytes:
+def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Array, delay: int, start: int) -> bytes:
     """The `moov` box. `lateness` is how many frames after its turn in decoding each sample is shown."""
     rate, count = exact_rate(fps), len(sizes)
-    finer = math.ceil(10_000 / rate.numerator)
+    # As FFmpeg chooses it. lerobot joins files without converting their times, so ours must count as its own do.
+    finer = 1 << (9_999 // rate.numerator).bit_length()
     timescale, tick = rate.numerator * finer, rate.denominator * finer
-    duration, delay = count * tick, -int(lateness.min())
+    duration = count * tick
     tables = [
         box(b"stsd", _PLAIN, struct.pack(">I", 1), track.description),
         _table(b"stts", count, tick),
@@ -118,10 +127,10 @@ def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Arra
         box(b"minf", *information),
     ]
     height, width = track.size
-    header = struct.pack(">I16xI4xQ16x36sII", 0x01000003, 1, duration, _MATRIX, width << 16, height << 16)
+    header = struct.pack(">I16xI4xQ16x36sII", 0x01000003, 1, duration, track.matrix, width << 16, height << 16)
     edits = box(b"edts", box(b"elst", _WIDE, struct.pack(">IQqI", 1, duration, delay * tick, 1 << 16)))
     return box(
         b"moov",
-        box(b"mvhd", _WIDE, struct.pack(">16xIQIH10x36s24xI", timescale, duration, 1 << 16, 1 << 8, _MATRIX, 2)),
+        box(b"mvhd", _WIDE, struct.pack(">16xIQIH10x36s24xI", timescale, duration, 1 << 16, 1 << 8, UPRIGHT, 2)),
         box(b"trak", box(b"tkhd", header), edits, box(b"mdia", *media)),
     )

@@ -13,6 +13,7 @@ import av
 from refold.data.field import Size
 from refold.errors import UsageError
 from refold.media.video.clips import exact_rate
+from refold.media.video.pixels import reformat
 from refold.utils.threads import same_scheduling
 
 AV1_PRESET = 12
@@ -22,6 +23,14 @@ _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
 _starting = threading.Lock()
 
 
+class Pixels(NamedTuple):
+    """What a decoded frame's planes mean, in FFmpeg's names and numbers."""
+
+    format: str
+    colorspace: int
+    color_range: int
+
+
 class Settings(NamedTuple):
     codec: str
     size: Size
@@ -29,10 +38,12 @@ class Settings(NamedTuple):
     crf: int
     keyframe_interval: int
     is_depth: bool
+    exact: Pixels | None = None
+    """Frames of this kind are to be kept to the bit."""
 
     @property
     def pixel_format(self) -> str:
-        return "gray12le" if self.is_depth else "yuv420p"
+        return self.exact.format if self.exact else "gray12le" if self.is_depth else "yuv420p"
 
     def objection(self) -> str | None:
         """Why the codec cannot take this size, if it cannot."""
@@ -51,17 +62,33 @@ class Settings(NamedTuple):
 
     def options(self) -> dict[str, str]:
         options = {"g": str(self.keyframe_interval), "crf": str(self.crf)}
+        if self.exact and self.codec == "h264":
+            return {"g": options["g"], "qp": "0", "preset": "veryfast"}
         if self.codec == "av1":
-            options.update({"preset": str(AV1_PRESET), "svtav1-params": "lp=1"})
+            options.update({"preset": str(AV1_PRESET), "svtav1-params": "lp=1" + ":lossless=1" * bool(self.exact)})
         elif self.codec == "hevc":
             # With closed groups every key frame is a place to cut. With B-frames torchcodec seeks to wrong frames.
-            own = f"log-level=none:pools=none:info=0:open-gop=0:bframes=0:lossless={self.is_depth:d}"
+            own = (
+                f"log-level=none:pools=none:info=0:open-gop=0:bframes=0:lossless={self.is_depth or bool(self.exact):d}"
+            )
             # In a picture that is one block wide, x265 gets a few pixels wrong, and others from run to run.
             block = next((side for side in (64, 32) if side < self.size[1] and side <= self.size[0]), 16)
             if self.size[1] <= 48:  # In a picture this narrow, x265's cutree writes past the end of a buffer.
                 own += ":cutree=0"
             options["x265-params"] = f"{own}:ctu={block}"
         return options
+
+
+def exact_settings(frame: av.VideoFrame, settings: Settings) -> Settings | None:
+    """Those that keep such frames to the bit. It is tried, since not every build of an encoder can."""
+    settings = settings._replace(exact=Pixels(frame.format.name, frame.colorspace, frame.color_range))
+    try:
+        with av.open(io.BytesIO(encode([frame], settings)), "r") as container:
+            (decoded,) = container.decode(video=0)
+    except (av.FFmpegError, ValueError):
+        return None
+    shown = (reformat(own, "rgb48le").to_ndarray().tobytes() for own in (frame, decoded))
+    return settings if len(set(shown)) == 1 else None
 
 
 def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
@@ -72,6 +99,8 @@ def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
         stream.height, stream.width = settings.size
         stream.pix_fmt = settings.pixel_format
         stream.codec_context.thread_count = 1
+        if settings.exact:
+            stream.codec_context.colorspace, stream.codec_context.color_range = settings.exact[1:]
         # For root, SVT-AV1 takes the highest real-time priority, which starves all else: Ray's heartbeats, even sshd.
         with _starting, same_scheduling():
             container.start_encoding()

@@ -25,6 +25,8 @@ from refold.utils import limits
 RESTORE = "Restore it if you have a sound copy. Otherwise `refold run --skip-bad` keeps the episodes that are whole."
 _CODECS = {b"avcC": "h264", b"hvcC": "hevc", b"av1C": "av1"}
 _ENTRY_HEADER = 86
+_MOST_DELAY = 16
+UPRIGHT = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 
 def bad_video(state: str) -> DataError:
@@ -55,6 +57,10 @@ class Track:
     ticks_per_second: int
     samples: Samples
     has_audio: bool
+    matrix: bytes
+    """How a player turns or mirrors the picture."""
+    delay: int
+    """By how many frames decoding runs ahead of showing."""
 
     def __len__(self) -> int:
         return len(self.sample_of)
@@ -73,6 +79,18 @@ class Track:
     @property
     def bytes_in_memory(self) -> int:
         return 4096 + (64 * len(self) if self.samples.offsets.flags.writeable else 0)
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.matrix != UPRIGHT
+
+    @cached_property
+    def cuts(self) -> Array:
+        """For each frame, and for the end: whether the samples part there, at a key frame, into before and after."""
+        order = self.sample_of
+        is_first_of_rest = order == np.minimum.accumulate(order[::-1])[::-1]
+        is_cut = self.samples.is_key[order] & is_first_of_rest & (order == np.maximum.accumulate(order))
+        return np.append(is_cut, order.max(initial=-1) == len(self.samples.sizes) - 1)
 
     @cached_property
     def sample_of(self) -> Array:
@@ -134,7 +152,15 @@ def _parse(file: BinaryIO, read: Callable[[int, int], bytes]) -> Track:
         samples = _edited(_tabled(tables, file_size), tracks[number].get(b"edts"), rate / _timescale(about[b"mvhd"]))
     if samples is None:
         codec, extradata, samples = _demuxed(file)
-    return Track(read, codec, extradata, description, rate, samples, b"soun" in handlers)
+    matrix = bytes(tracks[number][b"tkhd"][-44:-8])
+    return Track(read, codec, extradata, description, rate, samples, b"soun" in handlers, matrix, _delay(tables))
+
+
+def _delay(tables: dict[bytes, memoryview]) -> int:
+    if len(tables.get(b"ctts", b"")) < 16 or len(tables[b"stts"]) < 16:
+        return 0
+    (offset,), (duration,) = (struct.unpack_from(">i", tables[name], 12) for name in (b"ctts", b"stts"))
+    return int(np.clip(round(offset / max(1, duration)), 0, _MOST_DELAY))
 
 
 def box(name: bytes, *parts: bytes | memoryview) -> bytes:
