@@ -190,7 +190,7 @@ def test_a_trim_keeps_the_rotation_and_a_resize_keeps_the_axes(tmp_path):
     refold.rewrite(source, tmp_path / "cut", recipe({"subsample": {"every": 2}}))
     assert {rotation for _, rotation in footage(tmp_path / "cut")} == {footage(source)[0][1]} != {0}
     with pytest.warns(refold.RefoldWarning, match="tells players to turn it"):
-        refold.rewrite(source, tmp_path / "small", recipe({"keep": [FRONT]}, {"resize": {"size": [32, 48]}}))
+        refold.rewrite(source, tmp_path / "small", recipe({"select": [FRONT]}, {"resize": {"size": [32, 48]}}))
     feature = read_json(tmp_path / "small/meta/info.json")["features"][FRONT]
     assert (feature["shape"], feature["names"]) == ([3, 32, 48], CAMERAS[1]["names"])
 
