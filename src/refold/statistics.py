@@ -17,6 +17,8 @@ from numpy.typing import DTypeLike
 
 from refold.data.values import Array
 
+LEAST_PIXEL_DEVIATION = 1e-3
+"""On a scale of 0 to 1. No camera that shows anything has less."""
 _BLOCK_VALUES = 1 << 21
 _BLOCK_ROWS = 1 << 17  # So that each of a table's many columns holds little.
 _SORTED_AT_ONCE = 1 << 21

@@ -1,11 +1,14 @@
 """lerobot's own tools work on our outputs, and give the right values. One process of lerobot does it all."""
 
+import shutil
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import refold
 from tests.conformance.test_lerobot import NEW, ask
-from tests.numbered import FRONT, assert_holds, read_json, runs, write_numbered
+from tests.numbered import FRONT, assert_holds, edit_info, read_json, runs, write_numbered
 from tests.support import psnr, recipe
 
 OUTPUTS = ["copy", "encoded", "converted"]
@@ -14,9 +17,26 @@ RECORDED = 3
 LENGTHS = [7, 1, 9, 4]
 
 
+def without_matrices(sample, folder):
+    """With pandas 3, lerobot's tools fail on any feature of several axes, in its own recordings too."""
+    shutil.copytree(sample, folder)
+    features = read_json(folder / "meta/info.json")["features"]
+    gone = [key for key, own in features.items() if own["dtype"] != "video" and len(own["shape"]) > 1]
+    edit_info(folder, features={key: own for key, own in features.items() if key not in gone})
+    for file in folder.glob("data/*/*"):
+        pq.write_table(pq.ParquetFile(file).read().drop_columns(gone).replace_schema_metadata(), file)
+    for file in folder.glob("meta/episodes/*/*"):
+        lines = pq.ParquetFile(file).read()
+        pq.write_table(
+            lines.drop_columns([name for name in lines.column_names if set(name.split("/")) & set(gone)]), file
+        )
+    return folder
+
+
 @pytest.fixture(scope="module")
 def root(samples, tmp_path_factory):
-    root, source = tmp_path_factory.mktemp("tools"), samples / "data/lerobot/synth_multicam_depth_v30"
+    root = tmp_path_factory.mktemp("tools")
+    source = without_matrices(samples / "data/lerobot/synth_multicam_depth_v30", root / "source")
     refold.rewrite(source, root / "copy")
     refold.rewrite(source, root / "encoded", recipe({"trim": {"start": 5}}))
     steps = recipe({"filter": {"episodes": ["0..2"]}}, {"trim": {"stop": 4}}, {"resize": {"size": [64, 64]}})
@@ -26,7 +46,6 @@ def root(samples, tmp_path_factory):
     for kind in ("av1", "long"):
         write_numbered(root / kind, LENGTHS, kind, aligned=False)
         refold.rewrite(root / kind, root / f"{kind} v2.1", to="lerobot-v2.1")
-    (root / "source").symlink_to(source)
     return root
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from refold.check.block import BlockResult
 from refold.check.findings import Fix
-from refold.check.values import as_matrix, dimension_name, is_low_dim, leaves
+from refold.check.values import as_matrix, is_low_dim, leaves
 from refold.data.episode import Episode
-from refold.data.field import Field
+from refold.data.field import Field, dimension_name
 from refold.data.roles import is_bookkeeping
 from refold.data.values import Array, Frames, dense, is_boxed
 

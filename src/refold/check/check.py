@@ -269,8 +269,7 @@ class Check:
             yield from self._extremes[key].outliers(profile, self.episodes)
         yield from self._duplicates.findings()
         yield from undeclared_quaternions(self.preparation.schema)
-        if self._compares_statistics:
-            yield from stored.stale_statistics(self.dataset, self._moments)
+        yield from stored.stale_statistics(self.dataset, self._moments if self._compares_statistics else {})
 
     def _recipe_findings(self) -> Iterator[Finding]:
         if self.plan.steps and not self.examples and not self._collector.has_damage:

@@ -49,6 +49,8 @@ CODES: Mapping[str, Code] = {
     "duplicate-episode": Code("warning", "Duplicate episode", "episodes"),
     "split-leak": Code("warning", "Episode is in two splits", "episodes"),
     "stale-statistics": Code("warning", "Stored statistics disagree"),
+    "zero-deviation": Code("warning", "A camera's stored deviation is zero"),
+    "normalises-too-large": Code("warning", "Normalised values are too large"),
     "irregular-source": Code("warning", "The source is irregular"),
     "values-clipped": Code("warning", "Values are clipped"),
     "text-truncated": Code("warning", "Text is truncated"),

@@ -13,9 +13,10 @@ import numpy as np
 from refold.check.block import BlockResult, source_frames_of
 from refold.check.findings import Finding, Fix
 from refold.check.profiles import Profile
-from refold.check.values import as_matrix, dimension_name, is_low_dim, leaves, read_all, read_matrix
+from refold.check.scales import too_large
+from refold.check.values import as_matrix, is_low_dim, leaves, read_all, read_matrix
 from refold.data.episode import Episode
-from refold.data.field import SCRATCH_PREFIX, Field
+from refold.data.field import SCRATCH_PREFIX, Field, dimension_name
 from refold.data.values import Array
 from refold.errors import counted, listing
 from refold.media.warp import Warp
@@ -115,6 +116,10 @@ class RangeMonitor(Monitor):
             yield self._clipping()
         if self.ranges:
             yield from self._barely_used(self.ranges)
+        elif not self.limits.clips and (
+            effect := too_large(self.field, self.ends[0], self.ends[1], self.profile.moments)
+        ):
+            yield self._finding("normalises-too-large", f"scales {effect}.", {"clip": 10})
 
     def _clipping(self) -> Finding:
         counts = self.profile.moments.n

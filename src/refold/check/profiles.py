@@ -8,8 +8,8 @@ import numpy as np
 
 from refold.check.block import BlockResult
 from refold.check.findings import Finding, Fix, runs
-from refold.check.values import dimension_name
-from refold.data.field import Field
+from refold.check.scales import LARGEST_NORMALISED, normalised_reach
+from refold.data.field import Field, dimension_name
 from refold.data.values import Array
 from refold.errors import listing
 from refold.statistics import Moments
@@ -113,12 +113,17 @@ class Extremes:
             if np.mean(sample > edge) > 0.01 and (len(beyond) > max(2, episodes / 10) or 2 * len(beyond) > episodes):
                 continue
             rest = sign * sample[sample <= edge]
+            low, high = np.quantile(sample, [0.01, 0.99])
+            size = normalised_reach(low, high, sample.min(), reach.max())
+            advice = "; `method: quantile` resists it"
+            if size > LARGEST_NORMALISED:
+                advice = f", and its quantiles would scale it to {size:,.0f} unless it is clipped"
             for value, split, episode, frame in beyond:
                 what = f"Dimension {dimension_name(field, dim)}" if field.shape else "It"
                 message = (
                     f"{what} reaches {sign * value:.4g}, while nearly all values lie between "
                     f"{np.quantile(rest, 0.01):.5g} and {np.quantile(rest, 0.99):.5g}. It would dominate "
-                    "normalisation by range or deviation; `method: quantile` resists it."
+                    f"normalisation by range or deviation{advice}."
                 )
                 place = self._splits[int(split)], int(episode), field.key, None if frame < 0 else int(frame)
                 finding = Finding("outlier", message, *place, can_filter=len(beyond) < _EXTREMES)

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from refold.check.findings import Finding, Fix
-from refold.check.values import dimension_name
+from refold.data.field import dimension_name
 from refold.data.schema import Schema
 from refold.errors import RefoldError, listing
 from refold.recipe.plan import Plan, make_plan

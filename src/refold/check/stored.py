@@ -9,11 +9,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from refold.check import scales
 from refold.check.block import BlockResult
 from refold.check.findings import Finding
-from refold.check.values import dimension_name
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
+from refold.data.field import dimension_name
 from refold.data.roles import is_bookkeeping
 from refold.data.values import Array
 from refold.errors import DataError, RefoldError, RefoldWarning
@@ -63,10 +64,13 @@ def stale_statistics(dataset: Dataset, measured: Mapping[str, Mapping[str, Momen
             yield Finding("stale-statistics", f"{name} cannot be compared with the data: {error.message}")
             continue
         for key, entry in entries.items():
+            if key in dataset.schema and dataset.schema[key].kind == "image":
+                yield from scales.of_camera(name, dataset.schema[key], entry)
             parts = [own[key] for own in measured.values() if key in own]
             if not parts or is_bookkeeping(dataset.schema[key]):
                 continue
             whole = functools.reduce(Moments.merge, parts)
+            yield from scales.of_numbers(name, dataset.schema[key], entry, whole)
             differences = [_difference(entry, moments) for moments in (whole, *parts)]
             if differences[0] and all(differences):
                 statistic, dim, stored, found = differences[0]

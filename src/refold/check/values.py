@@ -67,9 +67,3 @@ def leaves(cell: Any) -> Iterator[Any]:
             yield from leaves(item)
     elif cell is not None:
         yield cell
-
-
-def dimension_name(field: Field, dim: int) -> str:
-    """Such as `6` or `6 (gripper)`."""
-    names = field.dimension_names
-    return f"{dim} ({names[dim % len(names)]})" if names else str(dim)

@@ -86,7 +86,7 @@ def _save(fitted: Recipe, out: str) -> None:
 
 
 def _describe(trip: RoundTrip) -> Iterator[tuple[str, str, str]]:
-    from refold.check.values import dimension_name
+    from refold.data.field import dimension_name
 
     field, errors = trip
     yield from ((field.key, trip.describe(part), f"in the part {part.name}") for part in trip.poses)

@@ -275,6 +275,19 @@ def shape_fits(found: Shape, declared: Shape) -> bool:
     return len(found) == len(declared) and all(d is None or d == f for f, d in zip(found, declared, strict=True))
 
 
+def dimension_name(field: Field | None, dim: int) -> str:
+    """Such as `6` or `6 (gripper)`."""
+    names = field.dimension_names if field else None
+    return f"{dim} ({names[dim % len(names)]})" if names else str(dim)
+
+
+def in_dimension(field: Field | None, bad: Any) -> str:
+    """For a message: where along a vector the first of the `bad` values is, after a space."""
+    if field is None or not field.shape or field.is_picture or not np.ndim(bad):
+        return ""
+    return f" in dimension {dimension_name(field, int(np.argwhere(bad)[0, -1]))}"
+
+
 def last_name(key: str) -> str:
     """`image` for both `observation/image` and `observation.image`."""
     return re.split(r"[/.]", key)[-1]

@@ -16,14 +16,12 @@ from refold.formats.base import ParallelMap
 from refold.formats.lerobot.arrow import from_arrow, parquet, stacked
 from refold.formats.lerobot.convert import is_picture
 from refold.formats.lerobot.metadata import Json
-from refold.statistics import Statistics
+from refold.statistics import LEAST_PIXEL_DEVIATION, Statistics
 from refold.storage import Location
 
 MOMENTS = ("min", "max", "mean", "std")
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 NAMES = (*MOMENTS, *QUANTILES)
-LEAST_PIXEL_DEVIATION = 1e-3
-"""A quarter of one level of 255."""
 
 _FRACTIONS = np.array(list(QUANTILES.values()))
 _SAMPLED_FRAMES = 32

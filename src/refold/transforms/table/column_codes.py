@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import field_validator
 
-from refold.data.field import Field, describe_shape, element_names
+from refold.data.field import Field, describe_shape, dimension_name, element_names
 from refold.data.schema import Schema
 from refold.data.values import Array, Frames, box, dense, elements, is_boxed, lead_shape
 from refold.errors import DataError, UsageError, listing, located, suggest, warn
@@ -69,12 +69,16 @@ class CodeColumns(FittedTransform):
             raise UsageError("a field has the name of another's dimension, such as `action.0`. Rename it first.")
         by_name = {spec.name: spec for spec in specs}
 
+        def checked(name: str, cells: Array) -> Array:
+            if cells.dtype.kind == "f":  # Here an error still names its episode, which can then be skipped.
+                with located(field=name):
+                    (as_ints if by_name[name].code_type == "int" else as_floats)(cells)
+            return cells
+
         def checked_by_column(chunk: Mapping[str, Array], _: Frames) -> dict[str, Array]:
             by_column = {name: cells for field in fields for name, cells in _by_column(chunk[field.key], field)}
-            for name, cells in by_column.items():
-                if cells.dtype.kind == "f":  # Here an error still names its episode, which can then be skipped.
-                    with located(field=name):
-                        (as_ints if by_name[name].code_type == "int" else as_floats)(cells)
+            for field in fields:
+                _each_column(checked, field, map(by_column.__getitem__, element_names(field)))
             return by_column
 
         chunks = scan([field.key for field in fields], checked_by_column)
@@ -163,9 +167,21 @@ def _by_column(values: Array, field: Field) -> Iterator[tuple[str, Array]]:
     return zip(names, cells.reshape(len(cells), len(names)).T, strict=True)
 
 
+def _each_column(function: Callable[[str, Array], Array], field: Field, columns: Iterable[Array]) -> list[Array]:
+    results = []
+    for dim, (name, cells) in enumerate(zip(element_names(field), columns, strict=True)):
+        try:
+            results.append(function(name, cells))
+        except DataError as error:
+            if field.dimension_names:  # The column's name has only its number.
+                error.message = f"in dimension {dimension_name(field, dim)}, {error.message}"
+            raise
+    return results
+
+
 def _encode(codes: ColumnCodes, field: Field, clamped: Mapping[str, Sequence[float]], values: Array) -> Array:
     by_column = dict(_by_column(values, field))
-    ids = np.concatenate([codes.encode(name, cells) for name, cells in by_column.items()], axis=1)
+    ids = np.concatenate(_each_column(codes.encode, field, by_column.values()), axis=1)
     for name, (least, most) in clamped.items():
         numbers = by_column[name].astype(np.float64, copy=False)
         if ((numbers < least) | (numbers > most)).any():
@@ -182,9 +198,7 @@ def _decode(codes: ColumnCodes, field: Field, lengths: Sequence[int], values: Ar
         found = "some ids are missing" if ids is None else f"it has {ids.shape[-1] if ids.ndim > 1 else 1} ids"
         raise DataError(f"{found}, but each value takes {sum(lengths)}. Pass that many, with any other axes in front.")
     cells = np.split(ids.reshape(-1, ids.shape[-1]), np.cumsum(lengths[:-1], dtype=int), axis=1)
-    by_column = [
-        _as_stored(codes.decode(name, own), field) for name, own in zip(element_names(field), cells, strict=True)
-    ]
+    by_column = _each_column(lambda name, own: _as_stored(codes.decode(name, own), field), field, cells)
     rows = np.stack(by_column, axis=1)
     if not is_boxed(rows):
         return rows.reshape(*ids.shape[:-1], *field.fixed_shape)

@@ -61,7 +61,7 @@ class Binarize(OnDimensions):
             raise DataError("it is absent, or of another length, in some frames. Use `method: threshold`.")
         vectors = as_vectors(values, field)
         treated = self.treated(field, vectors.shape[-1])
-        require_finite(vectors, treated, np.arange(len(vectors)) if self.method == "settled" else None)
+        require_finite(field, vectors, treated, np.arange(len(vectors)) if self.method == "settled" else None)
         # In the values' own precision, where a stored 0.95 equals the limit of 0.95.
         low, high, threshold = np.array(
             [*self.between, self.threshold], field.dtype if "float" in field.dtype else float

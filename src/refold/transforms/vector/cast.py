@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from refold.data.field import Field, in_dimension
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError
@@ -44,15 +45,17 @@ class Cast(Transform):
             stays_a_category = field.kind != "category" or "int" in self.dtype
             changed = field.replace(dtype=self.dtype, kind=field.kind if stays_a_category else "array")
             changed = with_fitting_encoding(changed)
-            forward = partial(convert, dtype=self.dtype, rounding=self.rounding, clip=self.clip)
-            backward = partial(convert, dtype=field.dtype, rounding="nearest", clip=True)
+            forward = partial(convert, dtype=self.dtype, rounding=self.rounding, clip=self.clip, field=field)
+            backward = partial(convert, dtype=field.dtype, rounding="nearest", clip=True, field=field)
             narrows_floats = "float" in field.dtype and "float" in self.dtype
             may_round = (self.rounding or self.clip or narrows_floats) and not np.can_cast(field.dtype, self.dtype)
             yield Compute(changed, [field], forward, takes="arrays")
             yield Undo(Compute(field, [changed], backward, takes="arrays"), math.inf if may_round else 0)
 
 
-def convert(values: Array, dtype: str, rounding: Rounding | None = None, clip: bool = False) -> Array:
+def convert(
+    values: Array, dtype: str, rounding: Rounding | None = None, clip: bool = False, field: Field | None = None
+) -> Array:
     """`values.astype(dtype)`, except that a value which would change is an error unless allowed."""
     values, target = np.asarray(values), np.dtype(dtype)
     from_float = values.dtype.kind == "f"
@@ -61,7 +64,7 @@ def convert(values: Array, dtype: str, rounding: Rounding | None = None, clip: b
 
     def refuse(bad: Array, cause: str, remedy: str) -> None:
         if bad.any():
-            raise DataError(f"the value {values[bad].flat[0]} {cause} {dtype}. {remedy}")
+            raise DataError(f"the value {values[bad].flat[0]} {cause} {dtype}{in_dimension(field, bad)}. {remedy}")
 
     if target.kind == "f":
         largest = float(np.finfo(target).max)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import PrivateAttr, StrictBool, model_validator
 
-from refold.data.field import Field
+from refold.data.field import Field, dimension_name
 from refold.data.schema import Schema
 from refold.data.values import Array, dense
 from refold.errors import DataError, UsageError
@@ -136,7 +136,7 @@ class Delta(OnDimensions):
                 yield from pairing_notes(field, own, state, theirs, is_stated=is_stated)
                 yield from pose_notes(field, own, self.frame)
             relative = float_field(field)
-            shift = partial(self._shift, pairs, state.key)
+            shift = partial(self._shift, pairs, state)
             yield Compute(relative, [field, current], partial(shift, -1, relative), takes="arrays")
             # Rounding grows with the values, of which no size is known here.
             absolute = Compute(field, [relative, current], partial(shift, 1, field), takes="arrays")
@@ -180,13 +180,14 @@ class Delta(OnDimensions):
         read = np.array([*theirs, *(dim for _, part in poses for dim in part.dims)], int)
         return _Pairs(own, theirs, angles[own], RelativePoses(poses, self.frame, self.stepwise), treated, read)
 
-    def _shift(self, pairs: Any, state_key: str, sign: int, output: Field, values: Array, state: Array) -> Array:
+    def _shift(self, pairs: Any, of: Field, sign: int, output: Field, values: Array, state: Array) -> Array:
         """Subtract the state, or with a `sign` of 1 add it. `pairs` is `_pairs`, short of the two widths."""
         vectors = as_vectors(values, output).astype(np.float64)
         own, theirs, angles, poses, treated, read = pairs(vectors.shape[-1], state.shape[-1])
-        require_finite(vectors, treated)
-        if not np.isfinite(state.take(read, -1)).all():
-            raise DataError(f"its state {state_key!r} holds NaN or infinity. Fix it where it is made.")
+        require_finite(output, vectors, treated)
+        if not (finite := np.isfinite(state.take(read, -1))).all():
+            dim = dimension_name(of, int(read[np.argwhere(~finite)[0, -1]]))
+            raise DataError(f"its state {of.key!r} holds NaN or infinity in dimension {dim}. Fix it where it is made.")
         if self.stepwise and vectors.ndim < 3:
             if vectors.ndim < 2:
                 raise DataError("a step of its chunk is absent, or of another length. Leave such frames out.")

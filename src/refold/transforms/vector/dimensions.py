@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import StrictInt, StrictStr, model_validator
 
-from refold.data.field import Field, Kind, mask_key
+from refold.data.field import Field, Kind, dimension_name, mask_key
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, UsageError, listing, suggest, warn
@@ -59,7 +59,7 @@ def restore(values: Array, field: Field) -> Array:
     if "float" in field.dtype:
         with suppress(FloatingPointError), np.errstate(over="raise"):  # Only an overflow needs `convert`, to name it.
             return np.asarray(values).astype(field.dtype)
-    return convert(values, field.dtype, "nearest", clip="float" not in field.dtype)
+    return convert(values, field.dtype, "nearest", clip="float" not in field.dtype, field=field)
 
 
 def rounding_error(magnitude: Array, field: Field) -> Array:
@@ -155,13 +155,13 @@ class OnDimensions(Transform):
         return np.ones(width, bool) if chosen is None else chosen
 
 
-def require_finite(vectors: Array, treated: Array | bool = True, frames: Array | None = None) -> None:
+def require_finite(field: Field, vectors: Array, treated: Array | bool = True, frames: Array | None = None) -> None:
     """`frames` numbers the first axis, for the message."""
     finite = np.isfinite(vectors)
     if not finite.all() and (bad := ~finite & treated).any():
         at = np.argwhere(bad)[0]
         raise DataError(
-            f"dimension {at[-1]} is {vectors[tuple(at)]}, which cannot be coded. "
+            f"dimension {dimension_name(field, int(at[-1]))} is {vectors[tuple(at)]}, which cannot be coded. "
             "Fix the value where it is made, or leave its episode out.",
             frame=None if frames is None else int(frames[at[0]]),
         )

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
-from refold.data.field import Field, describe_shape, shape_fits
+from refold.data.field import Field, describe_shape, in_dimension, shape_fits
 from refold.data.schema import Schema
 from refold.data.values import Array
 from refold.errors import DataError, UsageError
@@ -86,7 +86,7 @@ class Discretize(FittedTransform):
             edges = self._edges(field)
             tokens = field.derive(kind="tokens", dtype="int64", shape=field.shape, names=field.names)
             limits = partial(self._limits, edges, field)
-            yield ComputeWithLimits(tokens, [field], partial(self._encode, edges), takes="arrays", limits=limits)
+            yield ComputeWithLimits(tokens, [field], partial(self._encode, edges, field), takes="arrays", limits=limits)
             decode = partial(self._decode, (edges[..., :-1] + edges[..., 1:]) / 2, field)
             bound = np.diff(edges).max(-1) / 2 + rounding_error(np.abs(edges).max(-1), field)
             yield Undo(Compute(field, [tokens], decode, takes="arrays"), bound)
@@ -114,17 +114,19 @@ class Discretize(FittedTransform):
             edges = np.apply_along_axis(lambda ends: np.linspace(ends[0], ends[1], self.bins + 1), -1, edges)
         return edges if field.shape else edges[0]
 
-    def _encode(self, edges: Array, values: Array) -> Array:
+    def _encode(self, edges: Array, field: Field, values: Array) -> Array:
         values = np.asarray(values, np.float64)
-        require_finite(np.atleast_1d(values))
+        require_finite(field, np.atleast_1d(values))
         index = np.empty(values.shape, np.int64)
         for dimension in np.ndindex(edges.shape[:-1]):
             own, given = edges[dimension], values[(..., *dimension)]
             for rule, outside in ((self.below, given < own[0]), (self.above, given > own[-1])):
                 if rule == "error" and outside.any():
+                    bad = np.zeros(values.shape, bool)
+                    bad[(..., *dimension)] = outside
                     raise DataError(
-                        f"the value {given[outside][0]} lies outside the bins, from {own[0]} to {own[-1]}. "
-                        "Widen them, or set `below` and `above` to `clip`."
+                        f"the value {given[outside][0]} lies outside the bins{in_dimension(field, bad)}, "
+                        f"from {own[0]} to {own[-1]}. Widen them, or set `below` and `above` to `clip`."
                     )
             found = own.searchsorted(given, "right") - 1
             # A frequent value, such as a closed gripper, is several edges. An empty bin between them decodes to it.
@@ -145,8 +147,8 @@ class Discretize(FittedTransform):
         if (bad := ~((index >= first) & (index <= last) & (index == np.floor(index)))).any():
             low, high = sorted(self.first_id + sign * end for end in (first, last))
             raise DataError(
-                f"the token {ids[bad][0]} is outside its range, the whole numbers from {low} to {high}. "
-                "Limit the model's choice to those ids, and pass them without start or stop tokens."
+                f"the token {ids[bad][0]} is outside its range{in_dimension(field, bad)}, the whole numbers from "
+                f"{low} to {high}. Limit the model's choice to those ids, and pass them without start or stop tokens."
             )
         chosen = index.clip(0, self.bins - 1).astype(np.int64)
         return restore(midpoints[(*np.indices(midpoints.shape[:-1], sparse=True), chosen)], field)

@@ -199,5 +199,5 @@ def _run(affine: Forward, values: Array, *, field: Field, output: Field, treated
         if axis < 1 or vectors.shape[axis] > most:
             raise DataError(f"its statistics are by step. Pass a chunk from its start, of at most {most} steps.")
         affine = affine._replace(terms=affine.terms[:, : vectors.shape[axis]])
-    require_finite(vectors, treated)
+    require_finite(field, vectors, treated)
     return restore(affine.of(vectors), output).reshape(np.shape(values))

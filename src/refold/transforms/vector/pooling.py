@@ -42,7 +42,7 @@ def pool(
             finite = np.isfinite(vectors)
             if not (finite.all() and real.all()):
                 with located(field=field.key):
-                    require_finite(vectors, real & treated.get(field.key, True), frames)
+                    require_finite(field, vectors, real & treated.get(field.key, True), frames)
                 vectors = np.where(finite & real, vectors, np.nan)
             prepared[field.key] = vectors
         return prepared
