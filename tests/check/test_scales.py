@@ -7,6 +7,7 @@ import refold
 from refold import Field
 from refold.testing import make_dataset
 from tests.check.planting import findings
+from tests.numbered import FRONT, write_lines, write_numbered
 
 CAMERA, NAMES = "observation.images.top", ("pan", "elbow")
 
@@ -50,6 +51,14 @@ def test_a_cameras_deviation_of_zero_is_found(tmp_path, cli):
     assert [f["field"] for f in findings(cli, source) if f["code"] == "zero-deviation"] == [CAMERA]
 
 
+def test_deviations_of_zero_are_found_though_the_episodes_means_differ(tmp_path, cli):
+    source = write_numbered(tmp_path / "data", [2, 2], version="v2.1")
+    stats = [{"min": [0], "max": [1], "mean": [mean], "std": [0], "count": [2]} for mean in (0.2, 0.6)]
+    lines = [{"episode_index": e, "stats": {FRONT: own}} for e, own in enumerate(stats)]
+    write_lines(source / "meta/episodes_stats.jsonl", lines)
+    assert [f["field"] for f in findings(cli, source) if f["code"] == "zero-deviation"] == [FRONT]
+
+
 @pytest.mark.parametrize(
     ("step", "value", "key"),
     [
@@ -61,7 +70,7 @@ def test_a_cameras_deviation_of_zero_is_found(tmp_path, cli):
         ({"binarize": {}}, np.nan, "action"),
         ({"delta": {"state": "state"}}, np.nan, "action"),
         ({"delta": {"state": "state"}}, np.nan, "state"),
-        ({"column_codes": {}}, 1e9, "action"),
+        ({"column_codes": {}}, np.inf, "action"),
     ],
 )
 def test_an_error_about_a_value_names_its_dimension(step, value, key):

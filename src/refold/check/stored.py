@@ -63,9 +63,8 @@ def stale_statistics(dataset: Dataset, measured: Mapping[str, Mapping[str, Momen
         except RefoldError as error:
             yield Finding("stale-statistics", f"{name} cannot be compared with the data: {error.message}")
             continue
+        yield from scales.of_cameras(name, dataset, entries)
         for key, entry in entries.items():
-            if key in dataset.schema and dataset.schema[key].kind == "image":
-                yield from scales.of_camera(name, dataset.schema[key], entry)
             parts = [own[key] for own in measured.values() if key in own]
             if not parts or is_bookkeeping(dataset.schema[key]):
                 continue

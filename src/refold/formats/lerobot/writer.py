@@ -231,7 +231,7 @@ class LeRobotWriter(Writer):
         found: dict[str, list[str]] = {}
         for key, kind in sorted(pair for totals in self._totals.values() for pair in totals.types):
             found.setdefault(key, []).append(kind)
-        common = {key: kind for key, kinds in found.items() if (kind := episode_values.common_type(kinds))}
+        common = {key: own for key, kinds in found.items() if (own := episode_values.common_type(kinds))}
         return common | episode_values.stated_types(self.output) if self.VERSION is V3 else {}
 
     def _episodes(self, split: str, seen: Sequence[Sequence[KeptEpisode]]) -> Iterator[tuple[int, KeptEpisode]]:

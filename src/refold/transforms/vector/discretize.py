@@ -147,8 +147,9 @@ class Discretize(FittedTransform):
         if (bad := ~((index >= first) & (index <= last) & (index == np.floor(index)))).any():
             low, high = sorted(self.first_id + sign * end for end in (first, last))
             raise DataError(
-                f"the token {ids[bad][0]} is outside its range{in_dimension(field, bad)}, the whole numbers from "
-                f"{low} to {high}. Limit the model's choice to those ids, and pass them without start or stop tokens."
+                f"the token {ids[bad][0]} is outside its range, the whole numbers from {low} to {high}"
+                f"{in_dimension(field, bad)}. Limit the model's choice to those ids, and pass them without start or "
+                "stop tokens."
             )
         chosen = index.clip(0, self.bins - 1).astype(np.int64)
         return restore(midpoints[(*np.indices(midpoints.shape[:-1], sparse=True), chosen)], field)
