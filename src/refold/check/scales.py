@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
 
 from refold.check.findings import Finding
+from refold.data.dataset import Dataset
 from refold.data.field import Field, dimension_name
 from refold.data.values import Array
 from refold.errors import listing
@@ -54,14 +56,20 @@ def of_numbers(file: str, field: Field, entry: Entry, moments: Moments) -> Itera
                 return
 
 
-def of_camera(file: str, field: Field, entry: Entry) -> Iterator[Finding]:
-    deviation = _numbers(entry).get("std")
-    if deviation is not None and not (deviation >= LEAST_PIXEL_DEVIATION).all():
+def of_cameras(name: str, dataset: Dataset, entries: Mapping[str, Entry]) -> Iterator[Finding]:
+    cameras = [key for key in entries if key in dataset.schema and dataset.schema[key].kind == "image"]
+    sets = [entries]
+    if cameras and name.endswith(".jsonl"):  # Pooled, the spread of the episodes' means would hide it.
+        sets = [json.loads(line)["stats"] for line in dataset.reader.locate(name).read().splitlines() if line.strip()]
+    for key in cameras:
+        least = np.median([_numbers(own[key]).get("std", np.ones(1)).min(initial=1) for own in sets])
+        if least >= LEAST_PIXEL_DEVIATION:
+            continue
         message = (
-            f"{file} gives its deviation as {deviation.min():.2g}, and a policy that normalises pictures divides by "
+            f"{name} gives its deviation as {least:.2g}, and a policy that normalises pictures divides by "
             "that. Unless the camera is blank, a copy by `refold run` has the right one."
         )
-        yield Finding("zero-deviation", message, field=field.key)
+        yield Finding("zero-deviation", message, field=key)
 
 
 def _numbers(entry: Entry) -> Mapping[str, Array]:
