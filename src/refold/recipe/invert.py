@@ -10,7 +10,7 @@ import numpy as np
 
 from refold.data.column import ArrayColumn, Column, Reading, Slot
 from refold.data.episode import Episode
-from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, mask_key, shape_fits
+from refold.data.field import SCRATCH_PREFIX, Field, describe_shape, dimension_name, mask_key, shape_fits
 from refold.data.values import Array, box, dense, lead_shape, unbox
 from refold.errors import DataError, UsageError, listing, located
 from refold.recipe.observe import flatten, to_array
@@ -92,7 +92,7 @@ def _require_one_step(window: tuple[int, ...], key: str, label: str, own_axes: i
 def _require_finite(values: Array, field: Field) -> None:
     numbers = dense(values, field) if field.kind == "array" else None
     if numbers is not None and numbers.dtype.kind == "f" and (bad := ~np.isfinite(numbers)).any():
-        place = f"dimension {np.argwhere(bad)[0][-1]}" if field.shape else "it"
+        place = f"dimension {dimension_name(field, int(np.argwhere(bad)[0][-1]))}" if field.shape else "it"
         raise DataError(f"{place} is {numbers[bad][0]}, which is no command. Discard this output.", field=field.key)
 
 

@@ -68,9 +68,10 @@ class Settings(NamedTuple):
             options.update({"preset": str(AV1_PRESET), "svtav1-params": "lp=1" + ":lossless=1" * bool(self.exact)})
         elif self.codec == "hevc":
             # With closed groups every key frame is a place to cut. With B-frames torchcodec seeks to wrong frames.
-            own = (
-                f"log-level=none:pools=none:info=0:open-gop=0:bframes=0:lossless={self.is_depth or bool(self.exact):d}"
-            )
+            # lerobot's merge decodes all files by the first one's headers, so our depth video must have its headers.
+            # They allow B-frames, for which groups of two leave no room, and wavefronts, which need a pool.
+            headers = "pools=1" if self.is_depth and self.keyframe_interval == 2 else "pools=none:bframes=0"
+            own = f"log-level=none:{headers}:info=0:open-gop=0:lossless={self.is_depth or bool(self.exact):d}"
             # In a picture that is one block wide, x265 gets a few pixels wrong, and others from run to run.
             block = next((side for side in (64, 32) if side < self.size[1] and side <= self.size[0]), 16)
             if self.size[1] <= 48:  # In a picture this narrow, x265's cutree writes past the end of a buffer.

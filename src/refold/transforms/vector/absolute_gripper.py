@@ -51,7 +51,7 @@ class AbsoluteGripper(OnDimensions):
             raise DataError("it is absent, or of another length, in some frames. Leave those episodes out.")
         vectors = as_vectors(values, field)
         treated = self.treated(field, vectors.shape[-1])
-        require_finite(vectors, treated, np.arange(len(vectors)))
+        require_finite(field, vectors, treated, np.arange(len(vectors)))
         # In the values' own precision, where a stored 0.1 equals the threshold of 0.1.
         is_command = np.abs(vectors) > np.array(self.threshold, field.dtype if "float" in field.dtype else float)
         opens = is_command & (vectors < 0)
@@ -64,5 +64,5 @@ class AbsoluteGripper(OnDimensions):
     def _commands(self, field: Field, values: Array) -> Array:
         vectors = as_vectors(values, field)
         treated = self.treated(field, vectors.shape[-1])
-        require_finite(vectors, treated)
+        require_finite(field, vectors, treated)
         return restore(np.where(treated, np.where(vectors > 0.5, -1, 1), vectors), field).reshape(np.shape(values))

@@ -132,7 +132,7 @@ def _chunks(values: Array, field: Field, frames: Frames | None = None) -> Array:
     if chunks is None:
         raise DataError("it is absent, or of another length, in some frames. Leave those episodes out.")
     chunks = chunks if field.shape else chunks[..., None]
-    require_finite(chunks, frames=frames)
+    require_finite(field, chunks, frames=frames)
     return chunks
 
 
