@@ -2,19 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-# Regression cases that come with the sample data, and run where they lie.
-CASES := test_history.py test_meaning.py
 
-.PHONY: demo test manual lint format docs conformance bench
+.PHONY: demo test test-slow lint format docs conformance bench
 
 demo: $(READY)
 	$(BIN)/refold demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not manual'
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
 
-manual: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal -m manual tests/test_docs.py
+test-slow: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -33,7 +31,7 @@ docs: $(READY)
 conformance: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/conformance --ignore tests/conformance/scale
 	LEROBOT_PYTHON="$$($(BIN)/python -c 'from scripts.environments import *; print(lerobot_python("0.7.1")[0])')" \
-		$(BIN)/python -B -m pytest -q -n 2 -p no:cacheprovider $(CASES:%="$$REFOLD_SAMPLES/cases/%")
+		$(BIN)/python -B -m pytest -q -n 2 -p no:cacheprovider "$$REFOLD_SAMPLES/cases"
 	$(BIN)/python -c 'from scripts.environments import seaweedfs; seaweedfs()'
 	scripts/offline $(BIN)/pytest -q tests/conformance/scale
 

@@ -30,7 +30,7 @@ def demo(cli, tmp_path_factory):
     return folder
 
 
-@pytest.mark.manual
+@pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda p: p.name)
 def test_the_examples_run(page, demo, tmp_path, request):
     if re.search(r"tokenizer\W+[\w-]+/[\w.-]+", "".join(text for kind, _, text in blocks_of(page) if kind != "text")):

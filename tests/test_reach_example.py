@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[1] / "examples" / "reach"
 
 
@@ -11,6 +13,7 @@ def run(script, *arguments):
     return subprocess.run([sys.executable, EXAMPLE / script, *arguments], capture_output=True, text=True, timeout=120)
 
 
+@pytest.mark.slow
 def test_a_trained_policy_reaches_its_goals_in_a_new_process_and_only_with_its_recipe(cli, tmp_path):
     assert cli("demo", tmp_path / "demo").status == 0
     trained = run("train.py", tmp_path / "demo" / "reach", tmp_path)

@@ -65,6 +65,7 @@ def test_transforms_lists_and_explains(cli):
     assert "Did you mean 'resize'?" in cli("transforms", "rezise").err
 
 
+@pytest.mark.slow
 def test_the_demo_can_be_run_again_and_its_advice_works(cli, tmp_path):
     cli("demo", tmp_path)
     result = cli("demo", tmp_path)

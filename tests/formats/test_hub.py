@@ -50,6 +50,8 @@ print(dataset.reader.name, dataset[0]["action"].tolist())
 """,
 }
 
+pytestmark = pytest.mark.slow
+
 
 def serve(served):
     write_numbered(served / "cubes/main/arm", [3, 4])

@@ -208,6 +208,7 @@ refold.Loader(refold.open(sys.argv[1]), refold.Recipe.from_dict([{"resize": {"si
 """
 
 
+@pytest.mark.slow
 def test_a_kill_while_filling_and_two_processes_at_once(source, tmp_path, capsys):
     def start(pictures_before_the_kill):
         return subprocess.Popen([sys.executable, "-c", FILL, source, tmp_path, str(pictures_before_the_kill)])

@@ -152,6 +152,7 @@ CAMERAS = {
         *itertools.product(["act", "diffusion", "openvla-oft", "pi05"], [LIBERO]),
     ],
 )
+@pytest.mark.slow
 def test_on_the_usual_datasets(name, folder, samples):
     dataset = refold.open(samples / "data" / folder, split="train")
     model = OPEN_TOKENIZERS.get(name)

@@ -98,6 +98,7 @@ def test_with_lossless_images_everything_is_equal(name, lossless, tokenizer, tmp
         ("lerobot/synth_multicam_depth_v30", "train", "video"),
     ],
 )
+@pytest.mark.slow
 def test_on_the_samples(name, folder, split, codec, samples, tokenizer, tmp_path):
     dataset = refold.open(samples / "data" / folder, split=split)
     assert_three_ways_agree(name, tokenizer, dataset, tmp_path, codec, count=13)

@@ -77,6 +77,7 @@ for moment in itertools.count():
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.slow
 def test_killed_at_any_moment_it_resumes_to_the_same_bytes(source, expected, tmp_path, overwrite):
     earlier = tmp_path / "earlier"
     refold.rewrite(refold.open(source, "a+a+b"), earlier)

@@ -99,6 +99,7 @@ def test_raw_text_beside_clip_tokens_matches(clip, clip_vectors):
         assert [batch["raw"], batch["text"].tolist()] == case["expected"]
 
 
+@pytest.mark.slow
 def test_tokenizers_by_name_match_transformers(samples):
     cases = json.loads((samples / "vectors/language.json").read_text())["tokenize"]
     assert cases

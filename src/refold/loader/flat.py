@@ -32,9 +32,14 @@ _WORTH_MAPPING_BYTES = 1 << 18
 """Each map holds a file descriptor, and a mixture may have hundreds of small columns."""
 
 
+_WIDEST_BYTES = 16 << 10
+"""Wider frames, such as point clouds, are most of their dataset, and are worth a read each."""
+
+
 def can_be_flat(field: Field) -> bool:
     if field.is_numeric:
-        return not field.is_picture and not (field.is_ragged and field.window)
+        is_narrow = field.is_ragged or field.nominal_bytes <= _WIDEST_BYTES
+        return is_narrow and not field.is_picture and not (field.is_ragged and field.window)
     return field.dtype == "string" and not field.shape and not field.window
 
 

@@ -72,6 +72,7 @@ def cannot_be_known(lengths, names, how):
 
 @pytest.mark.parametrize("kind", [damages_of_files, damages_of_cells], ids=["files", "cells"])
 @pytest.mark.parametrize(("version", "lengths"), [("v3.0", "uneven"), ("v3.0", "even"), ("v2.1", "uneven")])
+@pytest.mark.slow
 def test_every_outcome_is_the_right_data_or_names_the_place(tmp_path, version, lengths, kind):
     source = write_recording(tmp_path / "source", LENGTHS[lengths], version, data_cuts=[3, 5], video_cuts=[2, 4])
     right, failures = sound(LENGTHS[lengths]), []

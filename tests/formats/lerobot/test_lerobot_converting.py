@@ -22,6 +22,7 @@ def image_bytes(dataset, key):
 
 
 @pytest.mark.parametrize("name", sample_folders("features.json", "rlds", "rlds-schemas"))
+@pytest.mark.slow
 def test_rlds_comes_back_as_it_was_or_is_refused_with_what_would_be_lost(samples, tmp_path, cli, name):
     source, flags = refold.open(samples / "data" / name), ["--to", "lerobot", "--fps", "5", "--images"]
     result = cli("run", samples / "data" / name, tmp_path / "there", *flags)
