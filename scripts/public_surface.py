@@ -26,13 +26,14 @@ from refold.transforms.base import TRANSFORMS
 
 # These have no underscore because refold's packages share them. The manual does not offer them.
 INTERNAL = {
-    "Dataset": "__init__ attempt block blocks check_files fetch native reader sharded_spans spans",
+    "Dataset": "__init__ attempt block blocks check_files fetch native reader selection sharded_spans spans",
     "Episode": "__init__ columns groups native read_once with_columns",
     "Field": "nominal_bytes",
     "Mixture": "sources",
     "Op": "check flows is_random make_column reshape run scope takes_rows",
     "Plan": "__init__ across_frames check extended lineage listed notes stepwise storable_prefix stored_trace_keys "
     "takes_rows warn",
+    "Reader": "selection",
     "Recipe": "plan_quietly steps",
     "Samples": "__init__",
     "Stream": "__init__",

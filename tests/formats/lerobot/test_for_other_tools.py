@@ -83,6 +83,7 @@ def test_a_missing_picture_is_black_for_lerobot_and_missing_for_refold(tmp_path)
         refold.rewrite(source, tmp_path / "out", to="lerobot", fps=5, images=True)
     cells = pq.read_table(tmp_path / "out/data")[FRONT].to_pylist()
     np.testing.assert_array_equal([Image.open(io.BytesIO(cell["bytes"])) for cell in cells], [draw(5) * 0, draw(5)])
+    assert cells[0]["path"] == "refold:no-picture"  # Stored datasets hold this mark, so it cannot change.
     assert refold.open(tmp_path / "out")[0].frame(0)[FRONT] is None
 
 
