@@ -40,14 +40,17 @@ class Moments(NamedTuple):
         """Over the first axis, in float64."""
         columns = np.array(np.moveaxis(values, 0, -1), np.float64, order="C")
         absent = np.isnan(columns)
-        n = columns.shape[-1] - np.count_nonzero(absent, axis=-1)
+        has_gaps = absent.any()
+        n = np.full(columns.shape[:-1], columns.shape[-1]) - (np.count_nonzero(absent, axis=-1) if has_gaps else 0)
         low, high = np.fmin.reduce(columns, -1, initial=np.inf), np.fmax.reduce(columns, -1, initial=-np.inf)
         with np.errstate(invalid="ignore", over="ignore"):
-            columns[absent] = 0
+            if has_gaps:
+                columns[absent] = 0
             # A sum's rounding must not give a constant dimension another mean, and with it a variance.
             mean = np.where(n > 0, np.clip(columns.sum(-1) / n, low, high), 0)
             columns -= mean[..., None]
-            columns[absent] = 0
+            if has_gaps:
+                columns[absent] = 0
             return cls(np.asarray(n), low, high, mean, np.square(columns, out=columns).sum(-1))
 
     def merge(self, other: Moments) -> Moments:

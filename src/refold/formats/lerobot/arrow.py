@@ -19,6 +19,7 @@ from refold.media.video.track import RESTORE
 from refold.storage import Location
 
 IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_SMALL_FILE_BYTES = 256 << 10
 # Parquet's text must be UTF-8, and that of RLDS need not be. Stray bytes travel as the last private-use characters.
 _ESCAPE = {0xDC00 + byte: 0x10FE00 + byte for byte in range(128, 256)}
 _UNESCAPE = {private: stray for stray, private in _ESCAPE.items()}
@@ -27,12 +28,14 @@ _UNESCAPE = {private: stray for stray, private in _ESCAPE.items()}
 @contextmanager
 def parquet(file: Location, footer: Any = None, error: type[DataError] = DataError) -> Iterator[Any]:
     remedy = "Restore it." if error is MetadataError else RESTORE
-    if file.info() is None:
+    if (info := file.info()) is None:
         raise error(f"the file is missing. {remedy}", file=file)
     with file.open() as opened:
+        # Arrow takes the GIL for each read from a Python file, which in a small file costs more than the reading.
+        source, buffer = (pa.BufferReader(opened.read()), 0) if info.size <= _SMALL_FILE_BYTES else (opened, 1 << 20)
         try:
             yield pq.ParquetFile(
-                opened, metadata=footer, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+                source, metadata=footer, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True
             )
         except (pa.ArrowException, OSError, UnicodeDecodeError) as cause:
             if getattr(cause, "errno", None):

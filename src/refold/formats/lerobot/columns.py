@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import av
 import numpy as np
 
-from refold.data.column import Column, Reading, as_slice
+from refold.data.column import Column, Reading
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.values import Array, Frames, Lazy, box
@@ -58,7 +58,7 @@ class RowColumn(StoredColumn):
         with located(file=self._file.location, field=self.field.key):
             for number, rows in self._file.parts(self.rows[frames]):
                 values = self._source.block(self._file, number, self.field.key).values(self.field)
-                parts.append(values[as_slice(rows) or rows])
+                parts.append(values[rows])
         if len({part.dtype for part in parts}) > 1:
             return box(element for part in parts for element in part)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -69,7 +69,7 @@ class RowColumn(StoredColumn):
         with located(file=self._file.location, field=self.field.key):
             for number, rows in self._file.parts(self.rows[frames]):
                 column = self._source.block(self._file, number, self.field.key).arrow(self.field.key)
-                chunks += (column[run] if (run := as_slice(rows)) else column.take(rows)).chunks
+                chunks += (column[rows] if isinstance(rows, slice) else column.take(rows)).chunks
         return chunks
 
 

@@ -71,7 +71,8 @@ class LeRobotReader(Reader):
         self._tasks, of_tasks = metadata.read_tasks(folder, self.files, self._is_v3)
         self._rows = Rows(folder, self.files, info["features"])
         self._camera_stats = functools.lru_cache(_TABLES_OF_STATISTICS)(self._read_camera_stats)
-        self._checked: set[tuple[str, int]] = set()
+        self._checked: dict[tuple[str, int], bool] = {}
+        """Whether each was without fault. Those need no second check, and a rewrite opens every episode twice."""
         self._row_counts: dict[int, int] = {}
         """By episode number, of the data files that `seek` has come by."""
         self._times_parsed: Counter[str] = Counter()
@@ -228,13 +229,21 @@ class LeRobotReader(Reader):
     def episode(self, split: str, index: int) -> Episode:
         episode, entry = self._open(split, index), self._splits[split][index]
         with located(**episode.place):
-            for fault in bookkeeping.faults_of_rows(episode, entry):
-                warn(f"episode {index} of {self.name} {fault}.", cause="mismatch", episode=index)
-            for fault in bookkeeping.faults_of_tasks(episode, entry, self._tasks):
-                warn(f"episode {index} of {self.name} {fault}.", episode=index)
+            is_sound = self._checked.get((split, index)) or self._check(episode, entry, index)
             self._name_what_is_not_read(self._find_rows(entry)[0])
-        self._checked.add((split, index))
+        self._checked[split, index] = is_sound
         return episode if entry.kept is None else episode.take(entry.kept)
+
+    def _check(self, episode: Episode, entry: EpisodeEntry, index: int) -> bool:
+        """Warns of each fault, and returns whether there is none."""
+        is_sound = True
+        for fault in bookkeeping.faults_of_rows(episode, entry):
+            warn(f"episode {index} of {self.name} {fault}.", cause="mismatch", episode=index)
+            is_sound = False
+        for fault in bookkeeping.faults_of_tasks(episode, entry, self._tasks):
+            warn(f"episode {index} of {self.name} {fault}.", episode=index)
+            is_sound = False
+        return is_sound
 
     def _name_what_is_not_read(self, file: RowFile) -> None:
         """What opening cannot see without a pass over all data files."""

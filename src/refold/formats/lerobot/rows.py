@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from refold.data.column import as_slice
 from refold.data.field import Field
 from refold.data.values import Array, Frames
 from refold.errors import DataError, warn
@@ -78,15 +79,19 @@ class RowFile:
             whole(batch, len(batch) or self.length)
             return dict(zip(batch.schema.names, batch.columns, strict=True))  # type: ignore[union-attr]
 
-    def parts(self, rows: Frames) -> Iterator[tuple[int, Frames]]:
+    def parts(self, rows: Frames) -> Iterator[tuple[int, Frames | slice]]:
         """These rows in their order, as runs within one block: its number, and the positions in it."""
-        first = min(bisect.bisect_right(self.first_rows, rows.min() if len(rows) else 0), len(self.first_rows) - 1) - 1
-        if not len(rows) or rows.max() < self.first_rows[first + 1]:
-            yield first, rows - self.first_rows[first]
+        run = as_slice(rows)
+        low, high = (run.start, run.stop - 1) if run else (rows.min(), rows.max())
+        first = min(bisect.bisect_right(self.first_rows, low), len(self.first_rows) - 1) - 1
+        if high < self.first_rows[first + 1]:
+            offset = self.first_rows[first]
+            yield first, slice(run.start - offset, run.stop - offset) if run else rows - offset
             return
         blocks = np.searchsorted(self.first_rows, rows, side="right") - 1
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(rows)]):
-            yield int(blocks[start]), rows[start:stop] - self.first_rows[blocks[start]]
+            within = rows[start:stop] - self.first_rows[blocks[start]]
+            yield int(blocks[start]), as_slice(within) or within
 
 
 class Block:
