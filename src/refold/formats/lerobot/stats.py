@@ -36,12 +36,16 @@ def width_of(field: Field) -> int:
     return (field.shape[-1] or 0) if field.shape else 1
 
 
-def _finite_rows(values: Array, field: Field) -> Array:
-    """One row of float64 for each run along the last axis. What is absent or infinite is NaN."""
+def _rows(values: Array, field: Field) -> Array:
+    """One for each run along the last axis. What is absent is NaN."""
     array = stacked(values, field)
     if array is None:
         array = np.array([np.full(field.fixed_shape, np.nan) if cell is None else cell for cell in values], np.float64)
-    rows = array.reshape(-1, width_of(field))
+    return array.reshape(-1, width_of(field))
+
+
+def _finite(rows: Array) -> Array:
+    """With NaN for what is infinite."""
     return rows if rows.dtype.kind != "f" or np.isfinite(rows).all() else np.where(np.isfinite(rows), rows, np.nan)
 
 
@@ -49,11 +53,12 @@ def summarise(fields: Sequence[Field], values: Mapping[str, Array]) -> dict[str,
     """For each field, a row for each of `NAMES`. Fields of equal length go through one sort."""
     by_length: dict[int, dict[str, Array]] = {}
     for field in fields:
-        rows = _finite_rows(values[field.key], field)
+        rows = _rows(values[field.key], field)
         by_length.setdefault(len(rows), {})[field.key] = rows
     summaries = {}
     for group in by_length.values():
-        summary, start = _summary(np.concatenate([rows.T for rows in group.values()], dtype=np.float64)), 0
+        columns = np.concatenate([rows.T for rows in group.values()], dtype=np.float64)
+        summary, start = _summary(_finite(columns)), 0
         for key, rows in group.items():
             summaries[key], start = summary[:, start : start + rows.shape[1]], start + rows.shape[1]
     return summaries
@@ -120,7 +125,7 @@ def _batches(files: Sequence[Location], keys: Sequence[str], rows: int, parallel
 def _add(batches: Sequence[Any], item: tuple[Field, Statistics]) -> None:
     field, pool = item
     column = pa.concat_arrays([batch.column(field.key) for batch in batches])
-    pool.add(_finite_rows(from_arrow(column, field), field))
+    pool.add(_finite(_rows(from_arrow(column, field), field)))
 
 
 def _result(pool: Statistics) -> Array:

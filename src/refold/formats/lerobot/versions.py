@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pydantic_core
 
 from refold.data.schema import Schema
 from refold.data.values import Array
@@ -147,14 +148,15 @@ class V21(Version):
     def write_lines(
         self, folder: Location, file: int, lines: Sequence[EpisodeLine], types: Mapping[str, str]
     ) -> list[str]:
-        names = [f"{name}.part-{file}" for name in self._LISTS]
-        for name, describe in zip(names, (self._episode, self._stats), strict=True):
-            _write_lines(folder / name, ({"episode_index": line.number, **describe(line)} for line in lines))
-        return names
+        episodes, statistics = (f"{name}.part-{file}" for name in self._LISTS)
+        _write_lines(folder / episodes, map(self._episode, lines))
+        # It prints floats several times as fast as `json` does.
+        (folder / statistics).write(b"".join(pydantic_core.to_json(self._stats(line)) + b"\n" for line in lines))
+        return [episodes, statistics]
 
     def _episode(self, line: EpisodeLine) -> Json:
         values = {column_name(key): parsed(value, self.schema[key]) for key, value in line.values.items()}
-        return {"tasks": line.tasks, "length": line.length, **values}
+        return {"episode_index": line.number, "tasks": line.tasks, "length": line.length, **values}
 
     def _stats(self, line: EpisodeLine) -> Json:
         found = {}
@@ -164,7 +166,7 @@ class V21(Version):
                 moments = rows[: len(stats.MOMENTS)]
                 moments = np.broadcast_to(moments, (len(moments), 3, 1, 1)) if "image" in key else moments
                 found[key] = stats.as_json(moments, line.length)
-        return {"stats": found}
+        return {"episode_index": line.number, "stats": found}
 
     def finish(self, folder: Location, written: Sequence[str], tasks: Sequence[str]) -> list[str]:
         _write_lines(folder / layout.TASKS_LINES, ({"task_index": n, "task": text} for n, text in enumerate(tasks)))

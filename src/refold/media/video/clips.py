@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -71,6 +72,7 @@ def sample_at_cut(track: Track, frame: int, is_start: bool) -> int | None:
     return sample if not is_start or starts_afresh(track, sample) else None
 
 
+@functools.cache
 def exact_rate(fps: float) -> Fraction:
     """Such as 30000/1001."""
     return Fraction(fps).limit_denominator(10_000)
@@ -88,20 +90,24 @@ def join(clips: Sequence[Clip], fps: float, file: BinaryIO) -> None:
     delay = max(-int(lateness.min()), *(clip.track.delay for clip in clips))
     head = box(b"ftyp", b"isom", struct.pack(">I", 512), b"isomiso2mp41")
     data_head = struct.pack(">I4sQ", 1, b"mdat", 16 + int(sizes.sum()))
-    start = len(head) + len(_movie(track, fps, sizes, is_key, lateness, delay, 0)) + len(data_head)
-    file.write(head + _movie(track, fps, sizes, is_key, lateness, delay, start) + data_head)
+    movie = _movie(track, fps, sizes, is_key, lateness, delay)
+    offsets = (len(head) + len(movie) + len(data_head) + np.cumsum(sizes) - sizes).astype(">u8").tobytes()
+    file.write(head + movie[: -len(offsets)] + offsets + data_head)
     for clip in clips:
         for block in clip.blocks():
             file.write(block)
 
 
-def _table(name: bytes, *columns: Any, dtype: str = ">u4") -> bytes:
-    rows = np.column_stack(columns).astype(dtype)
+def _table(name: bytes, *columns: Any) -> bytes:
+    rows = np.column_stack(columns).astype(">u4")
     return box(name, _PLAIN, struct.pack(">I", len(rows)), rows.tobytes())
 
 
-def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Array, delay: int, start: int) -> bytes:
-    """The `moov` box. `lateness` is how many frames after its turn in decoding each sample is shown."""
+def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Array, delay: int) -> bytes:
+    """The `moov` box. It ends in room for the samples' offsets, which depend on its size.
+
+    `lateness` is how many frames after its turn in decoding each sample is shown.
+    """
     rate, count = exact_rate(fps), len(sizes)
     # As FFmpeg chooses it. lerobot joins files without converting their times, so ours must count as its own do.
     finer = 1 << (9_999 // rate.numerator).bit_length()
@@ -109,12 +115,12 @@ def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Arra
     duration = count * tick
     tables = [
         box(b"stsd", _PLAIN, struct.pack(">I", 1), track.description),
-        _table(b"stts", count, tick),
+        box(b"stts", _PLAIN, struct.pack(">3I", 1, count, tick)),
         _table(b"stss", np.flatnonzero(is_key) + 1),
         *([_table(b"ctts", np.ones(count), (lateness + delay) * tick)] if delay else []),
-        _table(b"stsc", 1, 1, 1),
+        box(b"stsc", _PLAIN, struct.pack(">4I", 1, 1, 1, 1)),
         box(b"stsz", _PLAIN, struct.pack(">II", 0, count), sizes.astype(">u4").tobytes()),
-        _table(b"co64", start + np.cumsum(sizes) - sizes, dtype=">u8"),
+        box(b"co64", _PLAIN, struct.pack(">I", count), bytes(8 * count)),
     ]
     information = [
         box(b"vmhd", struct.pack(">I8x", 1)),
