@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import refold
 from tests.numbered import edit_info, read_lines, write_lines
 
 ROWS, EPISODES = "data/chunk-000/file-000.parquet", "meta/episodes/chunk-000/file-000.parquet"
@@ -88,3 +89,12 @@ def test_a_merge_tells_of_all_that_it_takes_from_the_first_source_alone(cli, cop
 def test_subsampling_warns_that_the_last_frames_signals_may_go(cli, samples, tmp_path):
     result = cli("run", samples / "data/lerobot/synth_image_v30", tmp_path, "-t", "subsample: {every: 2}")
     assert "next.done" in result.err and "skipped frame" in result.err
+
+
+def test_a_fault_is_told_each_time_its_episode_is_opened(copy):
+    source = copy("synth_multicam_depth_v30")
+    change_column(ROWS, "frame_index", lambda frames: frames * 2)(source)
+    dataset = refold.open(source)
+    for _ in range(2):
+        with pytest.warns(refold.RefoldWarning, match="wrong `frame_index`"):
+            dataset[0]
