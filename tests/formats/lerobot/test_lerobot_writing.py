@@ -117,6 +117,7 @@ def test_a_higher_quality_is_closer_to_the_source(tmp_path):
     [
         (["-t", "resize: {size: [33, 48]}"], "h264 cannot take 'observation.images.front' at 33x48"),
         (["-t", "resize: {size: [2, 2]}", "-t", "encode: {format: hevc}"], "its encoder refuses that size"),
+        (["-t", "resize: {size: [2, 2]}", "-t", "encode: {format: av1}"], "its encoder refuses that size"),
         (["-t", "encode: {format: av1}", "--to", "rlds"], "RLDS holds no video"),
         (["-t", "encode: {format: av1}", "--images"], "--images writes no video"),
         (["-t", "encode: {format: h264, crf: 60}"], "from 0 to 51"),

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import av
+import numpy as np
 
 from refold.data.field import Size
 from refold.errors import UsageError
@@ -53,9 +54,11 @@ class Settings(NamedTuple):
         if is_odd and self.codec != "av1" and not self.is_depth:
             return "it needs even sides"
         if is_odd or min(self.size) < 64 or max(self.size) > 2160:
-            # The limits differ between builds of the encoders, so this one is asked.
+            # The limits differ between builds of the encoders, so this one is asked. At the smallest sizes
+            # SVT-AV1 starts, but has no room for a frame with any detail.
+            noise = np.random.default_rng(0).integers(0, 256, (*self.size, 3), np.uint8)
             try:
-                encode([], self)
+                encode([av.VideoFrame.from_ndarray(noise, "rgb24")] if min(self.size) < 64 else [], self)
             except av.FFmpegError:
                 return "its encoder refuses that size"
         return None
