@@ -50,7 +50,7 @@ TRANSFORMERS = (
 )
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"
-TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator"
+TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator h5py"
 
 
 def find_python(version):

@@ -22,7 +22,9 @@ EPISODES = [
 @pytest.fixture(scope="module")
 def seen(cli, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    source = write(folder / "source", EPISODES, [*FIELDS, Field(KEY, shape=(2,))])
+    fields = [*FIELDS, Field(KEY, shape=(2,))]
+    fields = [field.replace(role="state") if field.key in (STATE, KEY) else field for field in fields]
+    source = write(folder / "source", EPISODES, fields)
     steps = ["-t", "resize: {size: [8, 8]}", "-t", "normalize: [action]"]
     assert cli("check", source, *steps, "--html", folder / "report.html").status == 0
     side = ["-m", "tests.conformance.report_side", folder / "report.html"]
