@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import errno
 import gc
+import importlib
 import os
 import sys
 from typing import Annotated
@@ -12,7 +13,6 @@ from typing import Annotated
 import typer
 
 from refold._version import __version__
-from refold.cli import cache, check, demo, fit, inspect, invert, mod, presets, run, transforms
 from refold.cli.printing import complain
 from refold.errors import DataError, RefoldError, redirect_all_warnings
 
@@ -24,19 +24,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    demo.demo,
-    inspect.inspect,
-    check.check,
-    run.run,
-    mod.mod,
-    fit.fit,
-    invert.invert,
-    cache.cache,
-    transforms.transforms,
-    presets.presets,
+for name in (
+    "demo",
+    "inspect",
+    "check",
+    "run",
+    "mod",
+    "fit",
+    "invert",
+    "cache",
+    "transforms",
+    "presets",
 ):
-    app.command()(command)
+    app.command()(getattr(importlib.import_module(f"refold.cli.{name}"), name))
 
 
 def _print_version(asked: bool) -> None:
