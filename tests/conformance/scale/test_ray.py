@@ -1,5 +1,6 @@
 """A Ray cluster of two nodes between two buckets, and what may happen to either on the way."""
 
+import json
 import subprocess
 import sys
 import time
@@ -145,11 +146,23 @@ def test_fit_learns_the_same_state(command, ray, local, sources, tmp_path, sourc
     assert there.partition("Worst")[2] == here.partition("Worst")[2] != ""
 
 
+def join_shards(folder):
+    """Make one shard of all, which TFRecord allows by concatenation."""
+    info, shards = json.loads((folder / "dataset_info.json").read_text()), sorted(folder.glob("*.tfrecord-*"))
+    records = b"".join(shard.read_bytes() for shard in shards)
+    for shard in shards:
+        shard.unlink()
+    (folder / f"{info['name']}-train.tfrecord-00000-of-00001").write_bytes(records)
+    (split,) = info["splits"]
+    split["shardLengths"] = [str(sum(map(int, split["shardLengths"])))]
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+
+
 def test_one_huge_shard_keeps_both_nodes_busy(s3, command, ray, dest, tmp_path):
     episodes = [{"x": np.full((3 << 16, 8), number, np.float32)} for number in range(64)]
     source = tmp_path / "huge"
     refold.rewrite(refold.testing.make_dataset([refold.Field("x", shape=(8,))], episodes), source, to="rlds")
-    assert len(list(source.glob("*.tfrecord-*"))) == 1
+    join_shards(source)
     url = s3.upload(source, "s3://data/huge")
     (tmp_path / "gated_step.py").write_text(PLUGIN)
     (tmp_path / "gate_settings.py").write_text("FREE = 0")
