@@ -29,7 +29,9 @@ docs: $(READY)
 	$(BIN)/python -m scripts.write_api
 
 conformance: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadfile tests/conformance --ignore tests/conformance/scale
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/conformance --ignore tests/conformance/scale \
+		--ignore tests/conformance/browser
+	scripts/offline $(BIN)/pytest -q -n 2 tests/conformance/browser
 	LEROBOT_PYTHON="$$($(BIN)/python -c 'from scripts.environments import *; print(lerobot_python("0.7.1")[0])')" \
 		$(BIN)/python -B -m pytest -q -n 2 -p no:cacheprovider "$$REFOLD_SAMPLES/cases"
 	$(BIN)/python -c 'from scripts.environments import seaweedfs; seaweedfs()'

@@ -1,6 +1,8 @@
 """Drive the Chromium on PATH. Run under scripts/offline, since Chromium looks up outside hosts when it starts."""
 
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
@@ -15,3 +17,16 @@ def new_page(**options):
         page = browser.new_page(**options)
         page.set_default_timeout(120_000)  # A busy machine takes long over the first page.
         yield page
+
+
+@contextmanager
+def viewing(source, *flags, folder):
+    """`refold view` as a process that runs in `folder`, with the `address` that it printed."""
+    command = [sys.executable, "-m", "refold", "view", *map(str, [source, "--no-browser", *flags])]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            process.address = process.stdout.readline().strip()
+            assert process.address, "it did not start"
+            yield process
+        finally:
+            process.terminate()

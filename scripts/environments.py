@@ -48,6 +48,13 @@ TRANSFORMERS = (
     "shellingham==1.5.4 rich==15.0.0 markdown-it-py==4.4.0 mdurl==0.1.2 pygments==2.21.1 pydantic==2.14.4 "
     "pydantic-core==2.50.5 annotated-types==0.8.0 typing-inspection==0.4.5"
 )
+# What `lerobot-train` and refold itself need beyond that environment.
+TRAINER = (
+    "accelerate==1.16.0 psutil==7.2.2 annotated-doc==0.0.7 annotated-types==0.9.0 cykooz-resizer==4.0.1 "
+    "fastcrc==0.5.0 h5py==3.16.0 imagecodecs==2026.11.11 markdown-it-py==4.4.0 mdurl==0.1.2 pycocotools==2.0.11 "
+    "pydantic==2.14.4 pydantic-core==2.50.5 pygments==2.21.1 rich==15.0.0 shellingham==1.5.4 simplejpeg==1.9.0 "
+    "typer==0.31.1 typing-inspection==0.4.5"
+)
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"
 TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator h5py"
@@ -152,6 +159,12 @@ def lance_python():
 def transformers_python():
     """The Python that has lerobot 0.7.1 with transformers and SciPy, and the variables to run it with."""
     return _laid_over_lerobot("lerobot-transformers", TRANSFORMERS)
+
+
+def trainer_python():
+    """The Python that has `lerobot-train` and this checkout's refold, and the variables to run it with."""
+    python, variables = _laid_over_lerobot("lerobot-trainer", TRAINER)
+    return python, {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), variables["PYTHONPATH"]])}
 
 
 def run_offline(*command, env=None):

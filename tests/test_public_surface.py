@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import refold
+from refold.transforms.base import LATER_STEPS
 from scripts.public_surface import breaks, surface
 
 RELEASED = json.loads((Path(__file__).parent / "frozen" / "public_surface.json").read_text(encoding="utf-8"))
@@ -22,6 +23,11 @@ CORRECTED_PRESETS = {
 def test_nothing_that_was_released_is_broken():
     found = [line.partition(" had fingerprint ")[0] for line in breaks(RELEASED, surface())]
     assert found == [f"presets: {name}" for name in CORRECTED_PRESETS]
+
+
+def test_a_users_step_may_have_the_name_of_any_that_the_release_lacked():
+    released, today = ({name.partition(" > ")[0] for name in own["steps"]} for own in (RELEASED, surface()))
+    assert today - released == LATER_STEPS
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,12 @@ class MissingKeyError(UsageError, KeyError):
     """Also a KeyError, so that schemas and episodes behave as mappings do."""
 
 
+class ChoiceNeeded(UsageError):
+    """A source that opens only once the user has chosen from it. The message lists what there is, as do `facts`."""
+
+    facts: Any = None
+
+
 class RefoldWarning(UserWarning):
     """Something that the user should know, and that does not stop the work. Its text names its own place."""
 

@@ -7,7 +7,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from refold.check.findings import Finding
-from refold.viewer.report import write_page
+from refold.viewer.report import Report
 from tests.check.planting import findings, sound_splits, write
 from tests.numbered import FRONT, write_numbered
 
@@ -57,6 +57,8 @@ def test_failing_storage_stops_the_check_and_is_not_blamed_on_the_episodes(cli, 
 
 
 def test_the_page_holds_no_password_of_the_sources_url(tmp_path):
-    write_page(Finding("unreadable", "It is damaged."), "ftp://me:hunter2@host/reach?token=abc123", tmp_path / "r.html")
+    Report().write(
+        Finding("unreadable", "It is damaged."), "ftp://me:hunter2@host/reach?token=abc123", tmp_path / "r.html"
+    )
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "ftp://host/reach" in page and "hunter2" not in page and "abc123" not in page

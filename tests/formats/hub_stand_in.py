@@ -1,4 +1,4 @@
-"""Serve datasets as the Hub does, run refold against them, and print what came of each step.
+"""Serve datasets and models as the Hub does, run refold against them, and print what came of each step.
 
 ROOT/served/OWNER/NAME/REVISION holds the files of each revision, with %2F for a slash in its name. Revisions with the
 same files are the same commit. As on the Hub, listings come in pages, and large files are behind a redirect to a CDN.
@@ -24,7 +24,9 @@ from refold.cli import main
 from refold.storage.hub import client
 
 ROOT, PAGE = Path(sys.argv[1]), 5
-ROUTE = re.compile(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(refs|revision|tree|resolve|cdn))?(?:/([^/]+)/?(.*))?")
+ROUTE = re.compile(
+    r"(?:/api)?(?:/datasets|/models)?/([^/]+/[^/]+)(?:/(refs|revision|tree|resolve|cdn))?(?:/([^/]+)/?(.*))?"
+)
 step, requests, sent, waits = {}, [], {}, []
 
 

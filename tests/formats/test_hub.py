@@ -29,9 +29,9 @@ print(dataset[1]["number"].tolist(), dataset.reader.is_remote)
 """,
     "any parts": f"""
 import random
-from refold.formats.hub import locate_dataset
+from refold.storage.hub.locating import locate
 right, rng = open(__file__ + ".bin", "rb").read(), random.Random(0)
-file = locate_dataset("{LAB}/noise") / "noise.bin"
+file = locate("{LAB}/noise", "dataset") / "noise.bin"
 stream, ranges = file.open(), file.ranges()
 for start in [{MIB} - 5, len(right) - 5, len(right) + 5, *(rng.randrange(len(right)) for _ in range(20))]:
     stream.seek(start)

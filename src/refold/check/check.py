@@ -15,6 +15,7 @@ from refold.check import recipes, stored
 from refold.check.block import BlockResult, source_frames_of, with_source_frames
 from refold.check.cameras import Decoding, check_cameras
 from refold.check.cells import check_cells
+from refold.check.checkpoint import compare_with_checkpoint
 from refold.check.collector import Collector
 from refold.check.duplicates import Duplicates
 from refold.check.findings import Finding
@@ -26,7 +27,8 @@ from refold.check.values import is_low_dim, is_measurement, read_matrix
 from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.splits import Span
-from refold.errors import Cause, DataError, RefoldWarning, counted, redirect_warnings
+from refold.errors import Cause, DataError, RefoldWarning, counted, listing, redirect_warnings
+from refold.recipe.checkpoints import CHECKPOINT
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.recipe.round_trip import round_trips
@@ -53,8 +55,26 @@ def _collect_warnings() -> Iterator[list[RefoldWarning]]:
         yield collected
 
 
+class Watcher:
+    """Follows a check as it goes."""
+
+    def begin(self, check: Check) -> None:
+        pass
+
+    def before_block(self) -> None:
+        """On the thread that is about to read it."""
+
+    def after_block(self, result: BlockResult) -> None:
+        """In the dataset's order."""
+
+
 def check_source(
-    open_dataset: Callable[[], Dataset], recipe: Recipe, full: bool, workers: int | None, progress: Progress | None
+    open_dataset: Callable[[], Dataset],
+    recipe: Recipe,
+    full: bool,
+    workers: int | None,
+    progress: Progress | None,
+    watcher: Watcher | None = None,
 ) -> Check | Finding:
     """A finding alone is the damage that keeps the dataset from opening."""
     with _collect_warnings() as of_opening:
@@ -62,7 +82,7 @@ def check_source(
             dataset = open_dataset()
         except DataError as error:
             return Finding.of_error(error, can_filter=False)
-    return Check(dataset, recipe, full).run(workers, progress, of_opening)
+    return Check(dataset, recipe, full).run(workers, progress, of_opening, watcher)
 
 
 class Check:
@@ -92,6 +112,10 @@ class Check:
         is_whole = len(dataset) == len(Dataset(dataset.reader))
         self._compares_statistics = is_whole and bool(stored.statistics_files(dataset))
         self._recipe = recipe or Recipe()
+        self.checkpoint: Recipe | None = None
+        self._of_binding: tuple[list[Finding], list[RefoldWarning]] | None = None
+        if CHECKPOINT in self._recipe.fits:  # Its steps may not even bind, which is for the comparison to tell.
+            self.checkpoint, self._recipe = self._recipe, Recipe(self._recipe.fields, self._recipe.prepare)
 
     @property
     def extent(self) -> str:
@@ -101,11 +125,23 @@ class Check:
             return f"{extent}, with {self.decoded:,} of {self.pictures:,} pictures decoded (--full decodes all)"
         return extent
 
+    def bind(self) -> tuple[list[Finding], list[RefoldWarning]]:
+        """Fit the recipe if need be, and set `plan`. `run` does that too."""
+        if self._of_binding is None:
+            with _collect_warnings() as of_recipe:
+                self._of_binding = self._bind(), of_recipe
+        return self._of_binding
+
     def run(
-        self, workers: int | None = None, progress: Progress | None = None, of_opening: Sequence[RefoldWarning] = ()
+        self,
+        workers: int | None = None,
+        progress: Progress | None = None,
+        of_opening: Sequence[RefoldWarning] = (),
+        watcher: Watcher | None = None,
     ) -> Check:
-        with _collect_warnings() as of_recipe:
-            failures = self._bind()
+        failures, of_recipe = self.bind()
+        self._watcher = watcher or Watcher()
+        self._watcher.begin(self)
         actions = [field.key for field in self.preparation.schema.with_role("action")]
         self._collector = Collector(len(self.dataset), self.noun, actions)
         for finding in failures:
@@ -114,13 +150,26 @@ class Check:
             self._read_all(workers or min(self.dataset.reader.useful_threads, _MOST_WORKERS), progress)
         with _collect_warnings():
             found = [*self._pooled_findings(), *self._recipe_findings()]
+            if self.checkpoint:
+                found += compare_with_checkpoint(self.dataset, self.preparation, self.checkpoint)
         found += [stored.from_warning(warning, self.dataset) for warning in (*of_opening, *of_source)]
         told = set(map(str, of_source))
         found += [Finding("recipe-warning", text) for text in map(str, of_recipe) if text not in told]
         for finding in found:
             self._collector.add(finding)
-        self.findings = [self._without_harmful_fix(finding) for finding in self._collector.findings()]
+        self.findings = self.findings_so_far()
         return self
+
+    def findings_so_far(self) -> list[Finding]:
+        return [self._with_warning(self._without_harmful_fix(finding)) for finding in self._collector.findings()]
+
+    def _with_warning(self, finding: Finding) -> Finding:
+        sizes = self.dataset.splits
+        emptied = [repr(split) for split, episodes in finding.episodes.items() if len(episodes) >= sizes[split]]
+        if emptied and finding.fix and finding.fix.line.startswith("filter:"):
+            told = f"{finding.message} The fix would leave the split {listing(emptied)} empty."
+            return dataclasses.replace(finding, message=told)
+        return finding
 
     def _without_harmful_fix(self, finding: Finding) -> Finding:
         if finding.fix is None or not self._recipe.steps:
@@ -158,10 +207,12 @@ class Check:
             while batch := list(islice(blocks, workers * (1 if self.is_table else 8))):
                 for result in (result for results in pool.map(self._check_with_bisection, batch) for result in results):
                     self._add(result)
+                    self._watcher.after_block(result)
                     if progress:
                         progress(self._done, len(self.dataset))
 
     def _check_with_bisection(self, block: Span) -> list[BlockResult]:
+        self._watcher.before_block()
         return [result for _, result in block.bisect(self._check_block, lambda result: result.failed)]
 
     def _check_block(self, span: Span) -> BlockResult:

@@ -90,17 +90,20 @@ class RangeMonitor(Monitor):
         width = len(self.clipped)
         return np.stack([low.reshape(-1, width).min(axis=0), high.reshape(-1, width).max(axis=0)])
 
+    def outside(self, values: Array) -> Array:
+        """Which of them the step clips."""
+        low, high, clips, _ = self.limits
+        slack = 1e-6 * (np.abs(np.nan_to_num(low)) + np.abs(np.nan_to_num(high)))
+        return np.asarray(((values < low - slack) | (values > high + slack)) & clips)
+
     def measure(self, before: Episode, after: Episode, result: BlockResult) -> Any:
         matrix = read_matrix(before, self.field)
         values = matrix.reshape(len(before), *self.field.window, *self._shape)
-        low, high, clips, _ = self.limits
-        slack = 1e-6 * (np.abs(np.nan_to_num(low)) + np.abs(np.nan_to_num(high)))
-        outside = ((values < low - slack) | (values > high + slack)) & clips
-        ids = []
+        outside, ids = self.outside(values), []
         if self.ranges:
             coded = read_all(after, self.field.key)
             ids = [np.unique(own[~np.isnan(own)]) for own in as_matrix(coded, after.schema[self.field.key]).T]
-        place = self._place(before, outside.reshape(len(before), -1).any(axis=1), result)
+        place = self._place(before, np.asarray(outside.reshape(len(before), -1).any(axis=1)), result)
         return matrix, outside.reshape(matrix.shape).sum(axis=0), ids, place
 
     def add(self, measurement: Any) -> None:

@@ -25,6 +25,7 @@ def check(
     steps: shared.Steps = None,
     statistics: shared.Statistics = None,
     statistics_key: shared.StatisticsKey = None,
+    trained_on: shared.TrainedOn = None,
     html: Annotated[
         str | None, typer.Option(metavar="REPORT.html", help="Also write a report, as one file that opens offline.")
     ] = None,
@@ -39,7 +40,8 @@ def check(
 ) -> None:
     """Find what is wrong with a dataset.
 
-    It also shows what a recipe will do to the data. It exits with 1 if the data is damaged.
+    It also shows what a recipe will do to the data, or whether the data fits a checkpoint. It exits with 1 if the
+    data is damaged, or does not fit.
     """
     from refold.check.check import Check, check_source
 
@@ -49,9 +51,16 @@ def check(
             shared.check_outputs([html], dataset, recipe)
         return dataset
 
-    built = shared.build_recipe(recipe, steps, statistics, statistics_key)
+    built = shared.build_recipe(recipe, steps, statistics, statistics_key, trained_on)
+    report = None
+    if html:
+        from refold.viewer.report import Report
+
+        report = Report()
     with show_progress() as progress:
-        result = check_source(open_dataset, built, full, workers, progress)
+        result = check_source(open_dataset, built, full, workers, progress, report)
+    if report and html:  # Before anything is printed, since whatever reads that may stop early.
+        report.write(result, source, html)
     findings = result.findings if isinstance(result, Check) else [result]
     if as_json:
         counts = {"counts": result.counts} if isinstance(result, Check) else {}
@@ -62,9 +71,6 @@ def check(
             say(describe_counts(result.counts))
         say(f"{describe_tally(findings)}{f' in {result.extent}' if isinstance(result, Check) else ''}.")
     if html:
-        from refold.viewer.report import write_page
-
-        write_page(result, source, html)
         say(f"Wrote {html}.", sys.stderr if as_json else None)
     if any(finding.severity == "error" or (strict and finding.severity == "warning") for finding in findings):
         raise typer.Exit(1)

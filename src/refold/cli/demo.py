@@ -24,7 +24,7 @@ def demo(
     from refold.recipe.recipe import Recipe
     from refold.rewriting.planning import plan_job
     from refold.storage import as_location
-    from refold.viewer.report import write_page
+    from refold.viewer.report import Report
 
     root = as_location(folder)
     source, recipe_file, dest = root / "reach", root / "recipe.yaml", root / "reach_small"
@@ -36,12 +36,13 @@ def demo(
     job = plan_job(dataset, dest, recipe)
     job.announce(allow_loss=False)
     run_and_report(job, Threads(None), overwrite=True)
-    checked = Check(dataset, recipe).run()
-    write_page(checked, str(source), report)
+    checked = Check(dataset, recipe).run(watcher=(snapshot := Report()))
+    snapshot.write(checked, str(source), report)
     say(f"\nChecked it: {describe_tally(checked.findings)}. Open {report} in a browser to see the data.")
     here, small, other = (shlex.quote(str(place)) for place in (source, dest, root / "reach_png"))
     say(
         "\nTry next:\n"
+        f"  refold view {here}\n"
         f"  refold inspect {small}\n"
         f"  refold check {here} -t 'discretize: {{keys: [action]}}'\n"
         f"  refold run {here} {other} -t 'encode: {{format: png}}' --dry-run\n"

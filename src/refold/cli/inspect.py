@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from refold.cli import shared
 from refold.cli.printing import say, say_schema, say_table
 from refold.data.history import Rewrite
-from refold.errors import counted, listing
+from refold.errors import ChoiceNeeded, counted, listing
 from refold.utils.progress import size_text
 
 if TYPE_CHECKING:
@@ -31,7 +31,13 @@ def inspect(
     from refold.check.contents import count_contents
     from refold.transforms.vector.poses import how_to_declare, suggested_parts
 
-    dataset = shared.open_source(source, None, read_options, anonymous)
+    try:
+        dataset = shared.open_source(source, None, read_options, anonymous)
+    except ChoiceNeeded as choice:
+        if read_options:
+            raise
+        say(json.dumps(choice.facts, indent=2) if as_json else choice.message)
+        return
     contents = count_contents(dataset)
     facts = {**_facts(dataset), **contents._asdict()}
     if as_json:
@@ -53,6 +59,9 @@ def inspect(
         for field in dataset.schema.values():
             if any(suggested_parts(field)):
                 say(f"{field.key} may hold a rotation. {how_to_declare(field)}")
+        for heading, rows in dataset.reader.details.items():
+            say(f"{heading}:")
+            say_table(rows)
         if contents.tasks:
             _say_tasks(contents)
         for steps in filter(None, facts["rewritten_by"]):

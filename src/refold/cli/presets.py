@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
+from refold.cli import shared
 from refold.cli.printing import say, say_table
 from refold.errors import UsageError
 
 
 def presets(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="The preset to print, or oxe to list those.")
+        str | None, typer.Argument(metavar="[NAME]", help="The preset or checkpoint to print, or oxe to list those.")
     ] = None,
     tokenizer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A model, folder or tokenizer.json in place of the preset's.")
@@ -18,11 +19,20 @@ def presets(
     action_tokenizer: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="For pi0-fast: a FAST tokenizer, in place of fitting one.")
     ] = None,
+    trained_on: shared.TrainedOn = None,
+    plugins: shared.Plugins = None,
 ) -> None:
-    """List the presets, or print one as a recipe file to edit."""
+    """List the presets, or print one, or a lerobot checkpoint, as a recipe file to edit."""
+    from refold.recipe.checkpoints import find_checkpoint
     from refold.recipe.presets import OPEN_X, POLICIES, open_x, summary, text
 
-    if name not in (None, "oxe", OPEN_X):
+    if name and (trained_on or find_checkpoint(name)):
+        from refold.recipe.files import as_yaml
+        from refold.recipe.recipe import Recipe
+
+        recipe = Recipe.load(name, tokenizer=tokenizer, action_tokenizer=action_tokenizer, trained_on=trained_on)
+        print(as_yaml(recipe.to_dict()), end="")
+    elif name not in (None, "oxe", OPEN_X):
         say(text(str(name), tokenizer, action_tokenizer).removesuffix("\n"))
     elif tokenizer is not None or action_tokenizer is not None:
         raise UsageError("a tokenizer goes with a policy's preset, as in: refold presets pi0 --tokenizer NAME")

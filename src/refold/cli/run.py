@@ -17,12 +17,11 @@ def run(
     dest: shared.Dest,
     recipe: shared.RecipeFile = None,
     steps: shared.Steps = None,
+    edits: shared.Edits = None,
     statistics: shared.Statistics = None,
     statistics_key: shared.StatisticsKey = None,
     to: shared.To = None,
-    fps: Annotated[
-        float | None, typer.Option(metavar="RATE", help="The source's frames per second, if it records none.")
-    ] = None,
+    fps: shared.Fps = None,
     images: Annotated[bool, typer.Option("--images", help="For LeRobot: embed pictures, and encode no video.")] = False,
     split: shared.Split = None,
     read_options: shared.ReadOptions = None,
@@ -47,8 +46,8 @@ def run(
     from refold.rewriting.planning import plan_job
     from refold.storage import as_location
 
-    built = shared.build_recipe(recipe, steps, statistics, statistics_key)
-    dataset = merge([shared.open_source(source, split, read_options, anonymous) for source in sources])
+    built = shared.build_recipe(recipe, steps, statistics, statistics_key, edits=edits)
+    dataset = merge([shared.open_source(source, split, read_options, anonymous, fps) for source in sources])
     options = {"images": True} if images else {}
     folder = as_location(dest)
     with open_engine(engine.value, workers, address) as running:

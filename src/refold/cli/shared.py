@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,8 +40,22 @@ Dest = Annotated[
 ]
 RecipeFile = Annotated[
     str | None,
-    typer.Option("--recipe", metavar="FILE|PRESET", help="A recipe in YAML or JSON, or a name from `refold presets`."),
+    typer.Option(
+        "--recipe",
+        metavar="FILE|PRESET",
+        help="A recipe in YAML or JSON, a name from `refold presets`, or a lerobot checkpoint's folder.",
+    ),
 ]
+Edits = Annotated[
+    str | None, typer.Option("--edits", metavar="FILE", help="Edits from `refold view`, to apply along with --recipe.")
+]
+TrainedOn = Annotated[
+    str | None,
+    typer.Option(
+        "--trained-on", metavar="FOLDER", help="For a checkpoint: the dataset or link that it was trained on."
+    ),
+]
+Fps = Annotated[float | None, typer.Option(metavar="RATE", help="The source's frames per second, if it records none.")]
 Statistics = Annotated[
     str | None,
     typer.Option("--statistics", metavar="FILE", help="A checkpoint's statistics, for --recipe to use unfitted."),
@@ -81,19 +95,36 @@ AllowLoss = Annotated[bool, typer.Option("--allow-loss", help="Go on if the form
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave damaged episodes out, and list them.")]
 
 
-def open_source(source: str, split: str | None, read_options: Sequence[str] | None, anonymous: bool) -> Dataset:
-    from refold.formats import opening
-
+def opening_options(split: str | None, read_options: Sequence[str] | None, anonymous: bool) -> dict[str, Any]:
+    """The arguments of `refold.open`."""
     for text in read_options or ():
         if "=" not in text:
             raise UsageError(f"--read takes NAME=VALUE, but got {text!r}.")
     pairs = (text.partition("=") for text in read_options or ())
-    options: dict[str, Any] = {"split": split, "anonymous": anonymous, **{name: value for name, _, value in pairs}}
-    return opening.open(source, **options)
+    return {"split": split, "anonymous": anonymous, **{name: value for name, _, value in pairs}}
+
+
+def open_source(
+    source: str, split: str | None, read_options: Sequence[str] | None, anonymous: bool, fps: float | None = None
+) -> Dataset:
+    from refold.formats import opening
+
+    return opening.open_at_rate(fps, source, **opening_options(split, read_options, anonymous))
+
+
+def spelt_out(flags: Mapping[str, Iterable[object] | None]) -> list[str]:
+    """The arguments that give each flag its values, for a command that the user may want to run."""
+    given = ((flag, value) for flag, values in flags.items() for value in values or () if value)
+    return [word for flag, value in given for word in ([flag] if value is True else [flag, str(value)])]
 
 
 def build_recipe(
-    file: str | None, steps: Sequence[str] | None, statistics: str | None = None, statistics_key: str | None = None
+    file: str | None,
+    steps: Sequence[str] | None,
+    statistics: str | None = None,
+    statistics_key: str | None = None,
+    trained_on: str | None = None,
+    edits: str | None = None,
 ) -> Recipe:
     from refold.recipe.files import parse_yaml
     from refold.recipe.recipe import Recipe
@@ -101,7 +132,20 @@ def build_recipe(
 
     if file is None and (statistics or statistics_key):
         raise UsageError("--statistics goes with --recipe. A step of -t takes them as its option `statistics`.")
-    recipe = Recipe() if file is None else Recipe.load(file, statistics=statistics, statistics_key=statistics_key)
+    if file is None and trained_on:
+        raise UsageError("--trained-on goes with a checkpoint. Name its folder with --recipe.")
+    options = {"statistics": statistics, "statistics_key": statistics_key, "trained_on": trained_on}
+    recipe = Recipe() if file is None else Recipe.load(file, **options)
+    if edits is not None:
+        # The edits count the source's frames, so they come first. A fix was found on the data as `prepare` left it.
+        own = Recipe.load(edits)
+        prepare, transforms = (
+            (*own.prepare[:1], *recipe.prepare, *own.prepare[1:]),
+            (*recipe.transforms, *own.transforms),
+        )
+        recipe = dataclasses.replace(
+            recipe, fields={**recipe.fields, **own.fields}, prepare=prepare, transforms=transforms
+        )
     added = []
     for text in steps or ():
         with located(file=f"-t {text!r}"):

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
+from refold.data.field import Field
 from refold.data.values import Array, Frames, box, is_boxed, repeated, resolve
+
+Stored = TypeVar("Stored", bound="StoredColumn")
 
 
 class Reading:
@@ -65,6 +70,20 @@ class ArrayColumn(Column):
             return repeated(self.values, len(frames))
         run = as_slice(frames)
         return self.values[frames if run is None else run]
+
+
+class StoredColumn(Column):
+    """It stays itself when frames are left out, so that a writer can still copy it."""
+
+    def __init__(self, field: Field, rows: Frames) -> None:
+        self.field = field
+        self.rows = rows
+        self.frame_bytes = field.nominal_bytes
+
+    def take(self: Stored, frames: Frames) -> Stored:
+        taken = copy.copy(self)
+        taken.rows = self.rows[frames]
+        return taken
 
 
 class Slot(Column):

@@ -89,6 +89,9 @@ class Reader(ABC):
     left_out: Sequence[LeftOut] = ()
     """What it found when it was opened, and warned of."""
 
+    history: Sequence[Mapping[str, Any]] = ()
+    """What its frames have been through, if it applies steps itself, as a link does."""
+
     has_roles = False
     """Its schema states every role, so none is guessed from keys."""
     can_seek = True
@@ -111,6 +114,16 @@ class Reader(ABC):
     def stated_length(self, split: str, index: int) -> int:
         """The frames that the metadata gives an episode, for counting one that does not open. 0 if it gives none."""
         return int(self.has_rows)
+
+    def episode_values(self, split: str, index: int, keys: Sequence[str]) -> list[Any]:
+        """Of these episode-level keys. A format that knows them need not open the episode."""
+        episode = self.seek(split, index)
+        return [episode[key] for key in keys]
+
+    @property
+    def details(self) -> Mapping[str, Sequence[Sequence[str]]]:
+        """Further tables for `refold inspect` to print, by heading."""
+        return {}
 
     def listings(self, split: str) -> Sequence[Listing] | None:
         """What the metadata says of each episode, in a format that records it. No episode is read."""

@@ -223,6 +223,12 @@ class Field(Meaning, Storage, Batching):
         is_vector = self.is_numeric and self.kind in ("array", "tokens")
         return self.names if is_vector and self.names and (self.shape[-1:] or (1,)) == (len(self.names),) else None
 
+    @property
+    def present(self) -> tuple[int, ...]:
+        """Where on each time axis the present frame lies, or else the nearest before it."""
+        ahead = (*self.ahead, *(0,) * len(self.window))
+        return tuple(steps - 1 - max(0, later) for steps, later in zip(self.window, ahead, strict=False))
+
     def with_size(self, size: Size | None) -> Field:
         sides: Shape = size or (None, None)
         return self.replace(shape=self.shape[:-2] + sides if self.channels_first else sides + self.shape[2:])

@@ -8,6 +8,11 @@ from typing import Any
 
 Json = Mapping[str, Any]
 
+LINK_FILE = "refold.link.json"
+"""Marks a link, and holds its history as `refold.json` holds a rewrite's."""
+LINK_OWNER = "refold-link"
+"""Begins the `repo_id` under which a link is trained on, by which a checkpoint shows that it had one."""
+
 
 @dataclass(frozen=True)
 class Rewrite:

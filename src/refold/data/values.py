@@ -119,3 +119,10 @@ def blank(field: Field, value: int = 0) -> Array:
     """An element to stand in for one that is absent. It has no rows, but a picture has some pixels."""
     sized = field.with_size((32, 32)) if field.is_picture and not field.size else field
     return np.full(sized.fixed_shape, value, field.dtype)
+
+
+def at_present(values: Array, field: Field) -> Array:
+    """Of each frame's window, the step that is the frame itself."""
+    for step in field.present:
+        values = values[:, step]
+    return values

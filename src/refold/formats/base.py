@@ -204,6 +204,8 @@ class Format(ABC):
 
     FALLBACK_RANK: ClassVar[int] = 0
     """Above 0 if no file marks it for certain, so that it is tried after the formats of lower ranks."""
+    TAKES_RATE: ClassVar[bool] = False
+    """It has an option `fps`, which --fps then gives too."""
 
     @property
     def name(self) -> str:
@@ -277,7 +279,7 @@ def _converted(text: str, wanted: Any) -> Any:
     return adapter.validate_python([item.strip() for item in items if item.strip()])
 
 
-FORMATS: Registry[type[Format]] = Registry("format", ["refold.formats"])
+FORMATS: Registry[type[Format]] = Registry("format", ["refold.formats", "refold.linking.formats"])
 
 
 def refuse_options(what: str, options: Mapping[str, Any]) -> None:

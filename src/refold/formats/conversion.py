@@ -6,7 +6,7 @@ first format said about the fields and the dataset, through any further rewrites
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from refold.data.column import Column
@@ -143,5 +143,5 @@ class Conversion:
             for field in schema.values()
         )
 
-    def columns(self, episode: Episode) -> dict[str, Column]:
-        return {key: make(episode) for key, make in self._columns.items()}
+    def columns(self, episode: Episode, keys: Iterable[str] | None = None) -> dict[str, Column]:
+        return {key: self._columns[key](episode) for key in (self._columns if keys is None else keys)}

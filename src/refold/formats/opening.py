@@ -28,10 +28,24 @@ def open(
     `anonymous`, a public bucket is read without credentials. `format` names the format where several would take
     the path. Further options go to the format's reader.
     """
-    if isinstance(path, str) and path.startswith("hf://"):
-        from refold.formats.hub import locate_dataset
+    return open_at_rate(None, path, split, anonymous=anonymous, format=format, **options)
 
-        path = locate_dataset(path)
+
+def open_at_rate(
+    rate: float | None,
+    path: PathLike | Location,
+    /,
+    split: str | None = None,
+    *,
+    anonymous: bool = False,
+    format: str | None = None,
+    **options: Any,
+) -> Dataset:
+    """`rate` is what --fps says. It goes to a format that takes one."""
+    if isinstance(path, str) and path.startswith("hf://"):
+        from refold.storage.hub.locating import locate
+
+        path = locate(path, "dataset")
     location = as_location(path, anonymous=anonymous).as_source()
     if not location.exists():
         siblings = []
@@ -43,8 +57,10 @@ def open(
     found = next((candidate for candidate in candidates if candidate.recognises(location)), None)
     if found is None:
         raise _not_a_dataset(location, format)
+    if rate is not None and found.TAKES_RATE:
+        options.setdefault("fps", rate)
     # Our own formats read only what they need. Another may hand the path to a library that knows only disks.
-    readable = location if type(found).__module__.startswith("refold.formats.") else location.cached_copy()
+    readable = location if type(found).__module__.startswith("refold.") else location.cached_copy()
     dataset = open_as(found, readable, split, options)
     if readable is not location and dataset.reader.name == readable.name:  # A cache has its own names for folders.
         dataset.reader.name = location.name
@@ -65,7 +81,7 @@ def open_as(format: Format, location: Location, split: str | None, options: Mapp
         reader.format = format.name
     provenance = Provenance.read(reader.folder)
     if provenance is None or provenance.manifest not in reader.files:
-        return Dataset(reader, split)
+        return Dataset(reader, split, history=reader.history)
     return Dataset(reader, split, provenance.with_meanings(reader.schema), provenance.history, provenance.remembered)
 
 

@@ -82,7 +82,7 @@ class Feed:
         source, epoch = int(indices.source[piece[0]]), int(indices.epoch[piece[0]])
         seed = (lambda index: (self._seed, epoch, index, source)) if self._training else None
         with located(source=self.names[source] if self._is_mixture else None):
-            self.sources[source].read(indices.frame[piece], seed, deliver)
+            self.sources[source].read(self.sources[source].frames_of(indices.frame[piece]), seed, deliver)
 
     def finish(self, batch: Batch, indices: SampleIndices, positions: Array) -> dict[str, Any]:
         if self._on_batches.steps:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,8 +37,8 @@ class SourceFrames:
         batch = next((i for i, step in enumerate(plan.steps) if step.scope == "batch"), len(plan.steps))
         split = max((i + 1 for i, step in enumerate(plan.steps[:batch]) if _needs_one_episode(step)), default=0)
         self._listed, self._cache, self._name = plan.listed, cache, name
-        self._episodes = Episodes(dataset, Plan(plan.input, plan.steps[:split], plan.listed[:split]))
-        self._on_frames = Plan(self._episodes.plan.schema, plan.steps[split:batch])
+        self.episodes = Episodes(dataset, Plan(plan.input, plan.steps[:split], plan.listed[:split]))
+        self._on_frames = Plan(self.episodes.plan.schema, plan.steps[split:batch])
         self.on_batches = Plan(self._on_frames.schema, plan.steps[batch:])
         plan.check(dataset)
         for step in plan.steps if dataset.reader.has_rows else ():
@@ -49,9 +49,9 @@ class SourceFrames:
                 )
         dataset.check_files()
         self._identity = SourceIdentity(dataset)
-        self._flat = FlatColumns(self._episodes, self._identity, cache.folder if cache else None)
+        self._flat = FlatColumns(self.episodes, self._identity, cache.folder if cache else None)
         self.cached: list[CachedPictures] = []
-        self._frames = int(self._episodes.starts[-1])
+        self._frames = int(self.episodes.starts[-1])
         self._chosen: _Chosen | None = None
 
     def __len__(self) -> int:
@@ -59,11 +59,11 @@ class SourceFrames:
         return self._frames if self._chosen is None else self._chosen.count
 
     def close(self) -> None:
-        self._episodes.close()
+        self.episodes.close()
 
     def wire(self, keys: Sequence[str]) -> None:
         """Get ready to read these keys."""
-        stored = {key: ByEpisode(self._episodes, field) for key, field in self._on_frames.input.items()}
+        stored = {key: ByEpisode(self.episodes, field) for key, field in self._on_frames.input.items()}
         outputs, is_sample = self._outputs(stored, keys)
         needed = {each for column in outputs.values() for each in ancestry(column)}
         read = needed.union(ancestry(is_sample) if is_sample else ())
@@ -79,13 +79,13 @@ class SourceFrames:
 
     def _outputs(self, stored: Mapping[str, Column], keys: Sequence[str]) -> tuple[dict[str, Column], Column | None]:
         """The columns of these keys, and the one that says where samples start, if a step makes it."""
-        whole = self._on_frames.run(Episode(self._on_frames.input, stored, self._frames, starts=self._episodes.starts))
+        whole = self._on_frames.run(Episode(self._on_frames.input, stored, self._frames, starts=self.episodes.starts))
         assert whole is not None
         return {key: whole.columns[key] for key in keys}, whole.columns.get(IS_SAMPLE.key)
 
     def _cached(self, cache: Cache, column: Column, field: Field) -> Column:
         positions = sorted({each.context.position for each in ancestry(column) if isinstance(each, Computed)})
-        steps = [*self._episodes.plan.listed, *(self._listed[position] for position in positions)]
+        steps = [*self.episodes.plan.listed, *(self._listed[position] for position in positions)]
         described = [self._describe(each) for each in ancestry(column)]
         entry = self._identity.entry(cache.folder / "pictures", steps, described)
         entry = entry or cache.temporary_entry([self._name, len(self.cached)])
@@ -99,28 +99,36 @@ class SourceFrames:
             return [field.to_dict() | {"key": field.key} for field in (column.op.field, *column.op.reads)]
         return self._keys_of[column]
 
-    def read(self, indices: Frames, seed: SampleSeed | None, deliver: Deliver) -> None:
-        """Hand over the values of these samples, a few at a time, with their positions among `indices`.
+    def one_episode(self, position: int) -> Episode | None:
+        return self._on_frames.run(self.episodes[position])
+
+    def frames_of(self, samples: Frames) -> Frames:
+        return samples if self._chosen is None else self._chosen.frames_of(samples)
+
+    def read(
+        self, indices: Frames, seed: SampleSeed | None, deliver: Deliver, keys: Iterable[str] | None = None
+    ) -> None:
+        """Hand over the values of these frames, a few at a time, with their positions among `indices`.
 
         `seed` takes a sample's frame. Without it, random steps are in evaluation mode.
         """
-        indices = indices if self._chosen is None else self._chosen.frames_of(indices)
-        step = max(1, _CHUNK_BYTES // max(1, sum(column.frame_bytes for column in self._columns.values())))
+        columns = self._columns if keys is None else {key: self._columns[key] for key in keys}
+        step = max(1, _CHUNK_BYTES // max(1, sum(column.frame_bytes for column in columns.values())))
         for start in range(0, len(indices), step):
             chunk = np.arange(start, min(start + step, len(indices)))
             try:
-                deliver(chunk, self._values(indices[chunk], seed))
+                deliver(chunk, self._values(columns, indices[chunk], seed))
             except RefoldError as error:
                 for one in () if "episode" in error.place else chunk[:, None]:  # Read apart, the faulty sample shows.
                     try:
-                        deliver(one, self._values(indices[one], seed))
+                        deliver(one, self._values(columns, indices[one], seed))
                     except RefoldError as alone:
                         raise self._placed(alone, int(indices[one[0]])) from alone.__cause__
                 raise
 
-    def _values(self, indices: Frames, seed: SampleSeed | None) -> dict[str, Array]:
+    def _values(self, columns: Mapping[str, Column], indices: Frames, seed: SampleSeed | None) -> dict[str, Array]:
         reading, alone = Reading(seed), self._read_alone if seed else ()
-        values = {key: reading.get(column, indices) for key, column in self._columns.items() if key not in alone}
+        values = {key: reading.get(column, indices) for key, column in columns.items() if key not in alone}
         if alone and seed:  # All the frames of a window get the random numbers of its sample.
             readings = [Reading(partial(_always, seed(index))) for index in indices.tolist()]
             for key in alone:
@@ -129,13 +137,13 @@ class SourceFrames:
         return values
 
     def _placed(self, error: RefoldError, index: int) -> RefoldError:
-        position = int(self._episodes.position_of(np.array(index)))
-        start, stop = self._episodes.starts[position : position + 2].tolist()
+        position = int(self.episodes.position_of(np.array(index)))
+        start, stop = self.episodes.starts[position : position + 2].tolist()
         frame = error.place.get("frame")
         # A step counts the frames of all episodes, where a stored image knows its own number.
         if frame is None or (error.cause is None and start <= frame < stop):
             frame = (index if frame is None else frame) - start
-        error.place = {**self._episodes[position].place, **error.place, "frame": frame}
+        error.place = {**self.episodes[position].place, **error.place, "frame": frame}
         return error
 
 

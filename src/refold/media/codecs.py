@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from refold.data.field import Field, Size, describe_shape, shape_fits
+from refold.data.field import Field, Shape, Size, describe_shape, shape_fits
 from refold.data.values import Array, Lazy, resolve
 from refold.errors import DataError, located
 from refold.media import jpeg
@@ -29,6 +29,7 @@ _JPEG_MODES: dict[int, dict[str, Any]] = {
 }
 _SIGNATURES = {b"\xff\xd8\xff": "jpeg", b"\x89PNG\r\n\x1a\n": "png"}
 _PNG_END = b"IEND\xaeB`\x82"
+_MODES = {"L": ("uint8", 1), "LA": ("uint8", 2), "RGBA": ("uint8", 4), "I;16": ("uint16", 1), "F": ("float32", 1)}
 _OTHER_FORMATS = ("BMP", "GIF", "TIFF", "WEBP")
 
 
@@ -99,6 +100,25 @@ class EncodedImage(Lazy):
             _decode_jpeg(self.data, self.field, "RGBX", into)
 
 
+class SwappedImage(Lazy):
+    """A stored image whose red and blue are swapped. Its bytes are never copied, since they would carry that along."""
+
+    def __init__(self, data: Bytes, field: Field, frame: int | None = None) -> None:
+        self._stored, self._place = EncodedImage(data, field, frame), located(field=field.key, frame=frame)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._stored.shape
+
+    def compute(self) -> Array:
+        data, field = self._stored.data, self._stored.field
+        if sniff_format(data) != "jpeg":
+            return np.ascontiguousarray(self._stored.compute()[..., ::-1])
+        with self._place:
+            _checked_size(data, field)
+            return _decode_jpeg(data, field, "BGR")
+
+
 def image_size(data: Bytes) -> Size:
     """Height and width, from the header alone."""
     image_format = sniff_format(data)
@@ -113,6 +133,20 @@ def image_size(data: Bytes) -> Size:
         raise _corrupt(image_format, error) from None
     check_pixel_limit((height, width))
     return height, width
+
+
+def sniff_picture(data: bytes) -> tuple[str, Shape, str] | None:
+    """The dtype, shape and format."""
+    from PIL import Image
+
+    try:
+        size = image_size(data)
+        image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "BMP", "WEBP"))
+    except Exception:  # Whoever reads this frame will be told.
+        return None
+    mode = "I;16" if image.mode == "I" and image.format == "PNG" else image.mode
+    dtype, channels = {**_MODES, "I": ("int32", 1)}.get(mode, ("uint8", 3))
+    return dtype, (*size, channels), sniff_format(data) or ("tiff" if image.format == "TIFF" else "png")
 
 
 def has_end(data: Bytes) -> bool:

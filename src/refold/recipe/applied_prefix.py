@@ -76,6 +76,7 @@ class AppliedPrefix:
 
     def check_rest(self, left: Plan) -> list[str]:
         """Refuse what would run twice, or could not be undone. Returns the steps that a robot would miss."""
+        self.history.refuse_interpolation(left)
         missed, is_later = [], False
         for applied in self.history.steps:
             if any(applied is theirs for _, theirs in self.matched):

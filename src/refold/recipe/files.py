@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -14,6 +16,13 @@ from refold.storage import FileInfo, Location, PathLike, as_location
 from refold.utils import limits
 
 _PRESET_NAME = re.compile(r"(oxe/)?[\w-]*(\.\d+)?")
+_PLAIN_WORD = re.compile(r"[A-Za-z_][\w./]*|\d+\.\.\d+", re.ASCII)
+_SPECIAL_WORDS = ("true", "false", "null", "yes", "no", "on", "off")
+# YAML refuses these, or takes them for line breaks.
+_NOT_IN_YAML = {
+    code: f"\\u{code:04x}"
+    for code in (*range(0x7F, 0xA0), 0x2028, 0x2029, *range(0xD800, 0xE000), 0xFEFF, 0xFFFE, 0xFFFF)
+}
 _TOO_LARGE = f"the recipe is past the limit of {limits.RECIPE_BYTES >> 20} MiB, counting expanded aliases."
 _TOO_DEEP = f"the recipe is nested deeper than the limit of {limits.NESTING_DEPTH} levels."
 
@@ -106,6 +115,36 @@ def parse_yaml(text: str | bytes) -> Any:
         raise UsageError(
             f"this is not valid YAML: {error.reason} at byte {error.position}. Save it as UTF-8."
         ) from None
+
+
+def as_flow(value: Any) -> str:
+    """YAML on one line. A text has quotes unless it is a plain word, so none is read back as anything else."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_flow(key)}: {as_flow(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_flow, value))}]"
+    if isinstance(value, str) and _PLAIN_WORD.fullmatch(value) and value.lower() not in _SPECIAL_WORDS:
+        return value
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"{'-' * (value < 0)}.{abs(value)}"
+    return json.dumps(value, ensure_ascii=False).translate(_NOT_IN_YAML)
+
+
+def as_yaml(data: Mapping[str, Any]) -> str:
+    """A recipe's data as a file to edit, with each step on a line. Copies of files are left out where those exist."""
+    lines = []
+    for name, section in data.items():
+        if name == "assets":
+            section = {file: copy for file, copy in section.items() if not as_location(file).exists()}
+        if name in ("prepare", "transforms"):
+            lines += [f"{name}:", *(f"  - {as_flow(step).removeprefix('{').removesuffix('}')}" for step in section)]
+        elif isinstance(section, Mapping):
+            lines += [f"{name}:", *(f"  {as_flow(key)}: {as_flow(own)}" for key, own in section.items())] * bool(
+                section
+            )
+        else:
+            lines.append(f"{name}: {as_flow(section)}")
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _check_expansion(text: str | bytes) -> None:

@@ -12,13 +12,14 @@ from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.history import Json, Rewrite
 from refold.data.schema import Schema
-from refold.errors import RefoldError, UsageError, listing, warn
+from refold.errors import RefoldError, UsageError, listing, located, warn
 from refold.recipe.migration import as_first_released
 from refold.recipe.plan import Plan, Step, make_plan
 from refold.recipe.steps import Listed, States, list_steps, parse_recipe
 from refold.recipe.stored_inverse import StoredInverse, UndoConversion, computed_keys, visible
 from refold.transforms.keys.choose import Choose
 from refold.transforms.ops import Keep, Move
+from refold.transforms.time.resample import refuse_interpolated_deltas
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +145,30 @@ class History:
         steps = [(step.listed.transform.identity(), step.state, step.keys, step.is_intact) for step in self.steps]
         return steps, [recipe for recipe, _ in self._unreadable]
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self._unreadable)
+
+    def require_readable(self) -> None:
+        for _, error in self._unreadable:
+            raise UsageError(f"what was done to {self.name} cannot be worked out here: {error}")
+
+    def per_frame_deltas(self) -> dict[str, str]:
+        """The keys whose every frame is relative to its own state, each with the step that made it so.
+
+        `invert` adds one state to a whole chunk, so no trainer may make chunks of these.
+        """
+        steps = (step for step in self.steps if step.listed.section == "transforms" and step.bound.per_frame_deltas)
+        return {key: step.label for step in steps for key in step.keys}
+
+    def refuse_interpolation(self, plan: Plan) -> None:
+        for applied in (step for step in self.steps if step.bound.per_frame_deltas):
+            keys = applied.keys
+            for step in plan.steps:
+                with located(step=step.label):
+                    refuse_interpolated_deltas(step.ops, keys, f"a rewrite's {applied.bound.name}")
+                keys = follow_keys(step, keys)
+
     def warn_of_gaps(self) -> None:
         for _, error in self._unreadable:
             warn(f"an earlier rewrite of {self.name} cannot be compared with this recipe: {error}")
@@ -184,6 +209,7 @@ class History:
 
     def warn_of_repeats(self, plan: Plan) -> None:
         """For a rewrite, which applies every step that it is given."""
+        self.refuse_interpolation(plan)
         for label in dict.fromkeys(label for step in self.steps for label, _ in repeats_in(plan, step)[0]):
             warn(f"{label}: the source has been through this step already, and gets it a second time.")
 

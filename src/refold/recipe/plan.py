@@ -22,6 +22,7 @@ from refold.transforms.across_frames import IS_SAMPLE, AcrossFrames
 from refold.transforms.base import Transform
 from refold.transforms.meaning import settle_meaning, window_masks_aside
 from refold.transforms.ops import Compute, Keep, Move, Note, Op, Scope, StepContext, Undo, blame
+from refold.transforms.time.resample import refuse_interpolated_deltas
 
 _SCOPES: tuple[Scope, ...] = ("frame", "episode", "window", "batch")
 _ROBOTS_PART = {
@@ -69,6 +70,11 @@ class Step:
             return "none"
         return "bounded" if any(np.any(undo.bound) for undo in self.undos) else "exact"
 
+    @property
+    def per_frame_deltas(self) -> list[str]:
+        """The keys whose every frame it makes relative to that frame's own state."""
+        return [key for undo in self.undos if undo.one_frame for key in undo.op.flows if not self.after[key].window]
+
     @cached_property
     def trace_keys(self) -> dict[str, str]:
         """The scratch fields that the inverse reads, each with its name outside this step."""
@@ -104,7 +110,8 @@ class Step:
         earlier = episode.columns
         for position, op in enumerate(self.ops):
             if on_robot and not op.runs_on_robot:
-                episode = episode.with_columns({k: c for k, c in episode.columns.items() if k not in op.flows})
+                gone = () if op.robot_provides else op.flows
+                episode = episode.with_columns({k: c for k, c in episode.columns.items() if k not in gone})
                 continue
             if position and isinstance(op, Keep):  # It may read what the step has just written.
                 schema = functools.reduce(lambda schema, op: op.reshape(schema), self.ops[:position], self.before)
@@ -355,6 +362,7 @@ def _check_order(step: Step, earlier: Plan) -> None:
     if step.section == "prepare" and not step.can_be_stored:
         raise UsageError("`prepare` takes no step that is random or needs a window or batch. Move it to `transforms`.")
     for other in earlier.steps:
+        refuse_interpolated_deltas(step.ops, other.per_frame_deltas, other.label)
         too_late = (step.scope == "episode" and not other.can_be_stored) or (
             step.scope == "window" and other.scope == "batch"
         )

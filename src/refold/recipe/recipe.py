@@ -19,6 +19,7 @@ from refold.engines.base import Engine
 from refold.errors import UsageError, listing, located, suggest
 from refold.recipe.applied_prefix import warn_of_missed
 from refold.recipe.apply import Server
+from refold.recipe.checkpoints import checkpoint_recipe, find_checkpoint
 from refold.recipe.dimension_order import check_fitted_names
 from refold.recipe.files import read_file_or_preset
 from refold.recipe.fit import statistics_in
@@ -74,13 +75,23 @@ class Recipe:
         action_tokenizer: PathLike | None = None,
         statistics: PathLike | None = None,
         statistics_key: str | None = None,
+        trained_on: Dataset | PathLike | None = None,
     ) -> Recipe:
-        """Read a YAML or JSON file, or a preset by its name.
+        """Read a YAML or JSON file, a preset by its name, or a lerobot checkpoint: a folder, or `hf://OWNER/NAME`.
+
+        `trained_on` is the dataset or the link that the checkpoint was trained on. The steps that its data went
+        through then come before the checkpoint's own.
 
         `tokenizer` takes the place of a preset's own, and `action_tokenizer` is the FAST folder for `pi0-fast`.
         `statistics` is a checkpoint's file of openpi, OpenVLA, GR00T or LeRobot, which `normalize` then uses in
         place of fitting. `statistics_key` names the dataset or the embodiment, where the file has several.
         """
+        if (folder := find_checkpoint(path)) is not None:
+            if action_tokenizer is not None:
+                raise UsageError("a checkpoint's model decodes its own FAST tokens. Leave `action_tokenizer` out.")
+            return cls(*checkpoint_recipe(folder, trained_on, tokenizer, statistics, statistics_key))
+        if trained_on is not None:
+            raise UsageError(f"`trained_on` goes with a checkpoint's folder, and {path} is none. Leave it out.")
         if statistics is None and statistics_key is not None:
             raise UsageError("a key of the statistics chooses within their file, so give that too.")
         data, origin = read_file_or_preset(path, tokenizer, action_tokenizer)

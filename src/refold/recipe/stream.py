@@ -66,7 +66,7 @@ class Stream:
         if not across:
             return self._server.answer(plan, observed, observed.schema)
 
-        if windows and not self._frames and any(step.name == "subsample" for step in plan.steps):
+        if windows and not self._frames and any(step.name in ("subsample", "resample") for step in plan.steps):
             warn("the recipe's windows were made of subsampled frames. Feed the stream at that lower rate.")
         # Each frame goes through the steps before the first window once, and is kept as they leave it.
         first = plan.steps.index(windows[0][0]) if windows else len(plan.steps)

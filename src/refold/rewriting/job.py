@@ -92,7 +92,7 @@ class Job:
 
     @property
     def _cuts_frames(self) -> bool:
-        return any(isinstance(op, Keep) for step in self.plan.steps if step.name != "filter" for op in step.ops)
+        return any(isinstance(op, Keep) and op.cuts_frames for step in self.plan.steps for op in step.ops)
 
     @cached_property
     def _subtask_ranges(self) -> SubtaskRanges:

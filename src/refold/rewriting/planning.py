@@ -11,7 +11,7 @@ from typing import Any
 from refold.data.dataset import Dataset
 from refold.data.history import Rewrite
 from refold.engines.base import Engine
-from refold.errors import UsageError, located
+from refold.errors import UsageError, listing, located
 from refold.formats.base import FORMATS
 from refold.formats.combining import move_episodes
 from refold.recipe.history import History
@@ -36,22 +36,20 @@ def plan_job(
     engine: str | Engine = "local",
 ) -> Job:
     """`fps` is the source's frame rate, for one that records none. `engine` fits the recipe, if need be."""
+    if chunked := [key for key, field in dataset.schema.items() if field.window]:
+        raise UsageError(f"no format stores the chunks of {listing(chunked)}. Rewrite the source of this link.")
     # Before fitting, which may take long.
     folder.require_writable()
     refuse_overlap(dataset, folder)
     claim_and_record(folder)
-    source = dataset = _at_rate(dataset, fps)
+    source = dataset = at_rate(dataset, fps)
     for listed in recipe.steps:
         if isinstance(listed.transform, DatasetStep):
             with located(step=listed.label):
                 dataset = move_episodes(dataset, *listed.transform.assign(dataset))
     recipe, whole = fitted_plan(recipe, dataset, skip_bad, engine)
     plan = whole.storable_prefix()
-    if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):
-        raise UsageError(
-            f"--fps is {fps:g}, but the source is recorded at {plan.input.fps:g} fps. "
-            f"Leave it out, or lower the rate with -t 'subsample: {{fps: {fps:g}}}'."
-        )
+    require_rate(plan, fps)
     plan.check(source)
     if plan.steps:
         History.of(source).warn_of_repeats(plan)
@@ -61,7 +59,7 @@ def plan_job(
         plan,
         format=to or dataset.reader.written_as,
         record=Rewrite(recipe.to_dict(as_record=True), applied=len(plan.steps)),
-        own_code=_fingerprint_own_code(recipe, [to, *(reader.format for reader in source.reader.sources)]),
+        own_code=fingerprint_own_code(recipe, [to, *(reader.format for reader in source.reader.sources)]),
         options=options or {},
         skip_bad=skip_bad,
         left_for_loader=tuple(
@@ -70,10 +68,18 @@ def plan_job(
     )
 
 
-def _at_rate(dataset: Dataset, fps: float | None) -> Dataset:
+def at_rate(dataset: Dataset, fps: float | None) -> Dataset:
     if fps is not None and not (isinstance(fps, Real) and 0 < float(fps) < math.inf):
         raise UsageError(f"--fps is {fps!r}. Give the number of frames per second, such as 10.")
     return dataset.at_rate(float(fps)) if fps and dataset.schema.fps is None else dataset
+
+
+def require_rate(plan: Plan, fps: float | None) -> None:
+    if fps is not None and not any(math.isclose(fps, s.fps or 0, rel_tol=1e-4) for s in (plan.input, plan.schema)):
+        raise UsageError(
+            f"--fps is {fps:g}, but the source is recorded at {plan.input.fps:g} fps. "
+            f"Leave it out, or lower the rate with -t 'subsample: {{fps: {fps:g}}}'."
+        )
 
 
 def fitted_plan(
@@ -100,7 +106,7 @@ def refuse_overlap(dataset: Dataset, dest: Location) -> None:
             )
 
 
-def _fingerprint_own_code(recipe: Recipe, formats: Sequence[str | None]) -> str:
+def fingerprint_own_code(recipe: Recipe, formats: Sequence[str | None]) -> str:
     used = [code for step in recipe.steps for code in step.transform.code()]
     used += [FORMATS[name] for name in formats if name and name in FORMATS]
     own = own_source_code(used)

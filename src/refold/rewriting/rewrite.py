@@ -58,7 +58,9 @@ def rewrite(
     if isinstance(dataset, Mixture):
         raise UsageError("a mixture's weights have no meaning in a stored dataset. To merge datasets, pass a list.")
     sources: Any = dataset if isinstance(dataset, list | tuple) else [dataset]
-    dataset = merge([source if isinstance(source, Dataset) else opening.open(source) for source in sources])
+    dataset = merge(
+        [source if isinstance(source, Dataset) else opening.open_at_rate(fps, source) for source in sources]
+    )
     options.update({"images": True} if images else {})
     if recipe is not None and not isinstance(recipe, Recipe):
         raise UsageError("`recipe` must be a Recipe. Make one with Recipe.load(path) or Recipe.from_dict(...).")

@@ -19,9 +19,31 @@ from refold.transforms.ops import Compute, Part, Undo
 from refold.transforms.options import Keys, Options, option
 from refold.utils.registry import Registry
 
+LATER_STEPS = frozenset(
+    [
+        "absolute_gripper",
+        "action_from_state",
+        "answer_tokens",
+        "clip",
+        "convert_rotation",
+        "edit_episodes",
+        "ensure_suffix",
+        "fast_tokens",
+        "label",
+        "resample",
+        "rescale",
+        "select_dims",
+        "skip_pauses",
+    ]
+)
+"""Those that came after the first release, when users may have had steps of their own by these names."""
 TRANSFORMS: Registry[type[Transform]] = Registry(
     "transform",
-    [f"refold.transforms.{family}" for family in ("keys", "image", "vector", "time", "text", "table", "dataset")],
+    [
+        *(f"refold.transforms.{family}" for family in ("keys", "image", "vector", "time", "text", "table", "dataset")),
+        "refold.formats.steps",
+    ],
+    later_names=LATER_STEPS,
 )
 
 

@@ -44,6 +44,8 @@ class Op(ABC):
     """How much of the data it must see at once."""
     runs_on_robot: ClassVar[bool] = True
     """If not, what it would write is absent there, as a target is."""
+    robot_provides: ClassVar[bool] = False
+    """It does not run there, and what the robot gives under its keys stays."""
 
     @property
     def is_random(self) -> bool:
@@ -281,6 +283,8 @@ class Keep(Op):
     check_dataset: Callable[[Dataset], None] | None = None
     rows: Callable[[Episode], Array] | None = None
     """A faster way to the same verdicts for a block of a table's rows: one bool for each."""
+    cuts_frames: bool = True
+    """False if it only ever keeps or drops a whole episode."""
     scope: Scope = "episode"
     runs_on_robot = False
 

@@ -8,7 +8,7 @@ import os
 import pkgutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -24,7 +24,8 @@ LOADED_AT_NS = time.time_ns()
 class Registry(Generic[T]):
     """Our own entries register themselves when the modules of `packages` are imported, on first need."""
 
-    def __init__(self, noun: str, packages: Sequence[str] = ()) -> None:
+    def __init__(self, noun: str, packages: Sequence[str] = (), later_names: Collection[str] = ()) -> None:
+        self._later_names = later_names
         self._noun = noun
         self._packages = packages
         self._entries: dict[str, T] = {}
@@ -35,7 +36,9 @@ class Registry(Generic[T]):
         # The same definition may come again: a notebook cell that is rerun, a module that is reloaded.
         if name in self._entries and _origin(self._entries[name]) != _origin(entry):
             owner = _origin(self._entries[name])
-            raise UsageError(f"the {self._noun} {name!r} is already registered by {owner}. Choose another name.")
+            if name not in self._later_names or not owner.startswith("refold."):
+                raise UsageError(f"the {self._noun} {name!r} is already registered by {owner}. Choose another name.")
+            warn(f"refold has a {self._noun} {name!r} too, and yours takes its place. Rename yours to use both.")
         self._entries[name] = entry
 
     def __contains__(self, name: str) -> bool:

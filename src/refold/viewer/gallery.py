@@ -1,4 +1,4 @@
-"""The report's pictures. Each part has a budget of bytes, so the page's size does not depend on the dataset's."""
+"""The overview's pictures. Each part has a budget of bytes, so the page's size does not depend on the dataset's."""
 
 from __future__ import annotations
 
@@ -11,22 +11,17 @@ from PIL import Image
 
 from refold.check.block import source_frames_of, with_source_frames
 from refold.check.check import Check
-from refold.check.values import evenly_spaced, leaves, read_matrix, time_series
+from refold.check.values import evenly_spaced
 from refold.data.column import Reading
 from refold.data.episode import Episode
 from refold.data.schema import Schema
 from refold.data.splits import Span
 from refold.errors import DataError
-from refold.recipe.plan import Plan
-from refold.viewer.plots import Plot, plot
-from refold.viewer.preview import cameras_in, data_url, element_at, preview
+from refold.viewer.preview import cameras_in, data_url, output_of, preview
 
 _MOST_CAMERAS = 8
-_PLAYERS = 3
-_MOST_STOPS = 60
-_PLAYER_BYTES = 1_300_000
-_STILL_BYTES = 1_300_000
-_STILL_SIDE, _PLAYER_SIDE = 384, 320
+_STILL_BYTES = 900_000
+_STILL_SIDE = 384
 
 
 class Still(NamedTuple):
@@ -43,17 +38,6 @@ class Pair(NamedTuple):
     key: str
     place: str
     stills: list[Still]
-
-
-class Player(NamedTuple):
-    place: str
-    instruction: str
-    stops: list[int]
-    """The frames that the slider stops at, as the source numbers them."""
-    positions: list[float]
-    """Where those are on the plots, from 0 to 100."""
-    cameras: dict[str, list[str | None]]
-    plots: list[Plot]
 
 
 def _sources(check: Check, count: int) -> Iterator[tuple[str, Episode]]:
@@ -89,7 +73,7 @@ def _seed(example: int, frame: int) -> tuple[int, ...]:
 def before_and_after(check: Check) -> Iterator[Pair]:
     """Each camera before and after the recipe, with random steps active as in training."""
     plan = check.plan
-    outputs = {camera.key: _output_of(plan, camera.key) for camera in cameras_in(plan.input)[:_MOST_CAMERAS]}
+    outputs = {camera.key: output_of(plan, camera.key) for camera in cameras_in(plan.input)[:_MOST_CAMERAS]}
     if not outputs:
         return
     for number, (place, source) in enumerate(_sources(check, max(1, 6 // len(outputs)))):
@@ -102,15 +86,6 @@ def before_and_after(check: Check) -> Iterator[Pair]:
             if new_key is not None and plan.steps:
                 stills += _still(output, new_key, frame, "after" if new_key == key else f"as {new_key}", reading)
             yield Pair(key, f"{place}, frame {origin}" if len(source) > 1 else place, stills)
-
-
-def _output_of(plan: Plan, camera: str) -> str | None:
-    """The output that this camera becomes, under its own name or a new one."""
-    for field in cameras_in(plan.schema):
-        inputs = plan.lineage[field.key].inputs if field.key in plan.lineage else {field.key}
-        if camera in inputs and (field.key == camera or field.key not in plan.input):
-            return field.key
-    return None
 
 
 def colour_orders(check: Check) -> Iterator[Pair]:
@@ -126,41 +101,3 @@ def colour_orders(check: Check) -> Iterator[Pair]:
                     image, swapped = shown[0], Image.merge("RGB", shown[0].split()[::-1])
                     stills = [Still.of(image, "as it is"), Still.of(swapped, "red and blue swapped")]
                     yield Pair(field.key, place, stills)
-
-
-def players(check: Check) -> Iterator[Player]:
-    if check.is_table:
-        return
-    for place, source in _sources(check, _PLAYERS):
-        with suppress(DataError):
-            episode = check.preparation.run(source)
-            if episode is not None and len(episode) > 1:
-                yield _player(place, episode)
-
-
-def _player(place: str, episode: Episode) -> Player:
-    schema = episode.schema
-    keys = [field.key for field in cameras_in(schema) if not field.per_episode][:_MOST_CAMERAS]
-    first = sum(len(_player_frame(episode, key, 0) or "") for key in keys)
-    stops = evenly_spaced(len(episode), min(_MOST_STOPS, max(2, _PLAYER_BYTES // max(1, first))))
-    cameras = {key: [_player_frame(episode, key, stop) for stop in stops.tolist()] for key in keys}
-    while len(stops) > 2 and sum(len(url or "") for urls in cameras.values() for url in urls) > _PLAYER_BYTES:
-        kept = evenly_spaced(len(stops), max(2, len(stops) * 4 // 5))
-        stops, cameras = stops[kept], {key: [urls[i] for i in kept] for key, urls in cameras.items()}
-    plotted = [*time_series(schema, "action")[:3], *time_series(schema, "state")[:2]]
-    texts = (element_at(episode, field.key, 0) for field in schema.with_role("instruction"))
-    return Player(
-        place,
-        next((text for cell in texts for text in leaves(cell) if text), ""),
-        source_frames_of(episode)[stops].tolist(),
-        (100 * stops / (len(episode) - 1)).round(2).tolist(),
-        cameras,
-        [plot(field, read_matrix(episode, field), stops) for field in plotted],
-    )
-
-
-def _player_frame(episode: Episode, key: str, frame: int) -> str | None:
-    with suppress(DataError):
-        if shown := preview(episode, key, frame, _PLAYER_SIDE):
-            return data_url(shown[0], quality=72)
-    return None

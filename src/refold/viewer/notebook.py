@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import reprlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
-
-import numpy as np
 
 from refold.check.values import evenly_spaced
 from refold.data.dataset import Dataset
 from refold.data.episode import Episode
 from refold.data.field import Field, describe_shape
 from refold.errors import RefoldError
-from refold.viewer.preview import cameras_in, data_url, element_at, preview
+from refold.viewer.preview import cameras_in, data_url, element_at, preview, value_text
 from refold.viewer.templates import render
 
 _MOST_ROWS = 200
@@ -60,9 +57,7 @@ def _fields_table(caption: str, head: str, fields: Sequence[Field], frames: Sequ
             value = element_at(frames[0][0], field.key, frames[0][1])
         except RefoldError as error:
             return str(error)
-        if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-            return " ".join(np.array2string(np.asarray(value), 200, 3, True, threshold=8, edgeitems=2).split())
-        return value if isinstance(value, str) else reprlib.repr(value)
+        return value_text(value, field)
 
     rows = ((f.key, f.kind, f.dtype, describe_shape(f.window + f.shape), f.role or "", example(f)) for f in fields)
     return table(caption, ("key", "kind", "dtype", "shape", "role", head), rows)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import io
+import reprlib
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageDraw
 
 from refold.check.values import channels_last
@@ -15,6 +17,8 @@ from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array, resolve
+from refold.media.video import is_colour
+from refold.recipe.plan import Plan
 
 _MARKS = np.array(
     [(66, 133, 244), (244, 140, 6), (18, 184, 134), (240, 62, 110), (151, 117, 250), (250, 204, 21), (34, 184, 207)]
@@ -31,11 +35,50 @@ def cameras_in(schema: Schema) -> list[Field]:
 
 
 def element_at(episode: Episode, key: str, frame: int, reading: Reading | None = None) -> Any:
-    """Of a window, the last step."""
+    """Of a window, the present frame."""
     value = episode.read([key], np.array([frame]), reading)[key][0]
-    for _ in episode.schema[key].window:
-        value = None if value is None else value[-1]
+    for step in episode.schema[key].present:
+        value = None if value is None else value[step]
     return resolve(value)
+
+
+def value_text(value: Any, field: Field) -> str:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+        if field.kind == "category" and field.names and not np.ndim(value) and 0 <= int(value) < len(field.names):
+            return field.names[int(value)]
+        return " ".join(np.array2string(np.asarray(value), 200, 4, True, threshold=32, edgeitems=4).split())
+    return value if isinstance(value, str) else "" if value is None else reprlib.repr(value)
+
+
+def output_of(plan: Plan, camera: str) -> str | None:
+    """The output that this camera becomes, under its own name or a new one."""
+    for field in cameras_in(plan.schema):
+        inputs = plan.lineage[field.key].inputs if field.key in plan.lineage else {field.key}
+        if camera in inputs and (field.key == camera or field.key not in plan.input):
+            return field.key
+    return None
+
+
+def _marks_on(episode: Episode, key: str) -> list[Field]:
+    return [f for f in episode.schema.values() if f.camera == key and f.kind in ("mask", "boxes", "points")]
+
+
+def as_jpeg(
+    episode: Episode, key: str, frame: int, longest: int, quality: int, reading: Reading | None = None
+) -> bytes | None:
+    reading, field = reading or Reading(), episode.schema[key]
+    if (
+        is_colour(field)
+        and field.kind == "image"
+        and max(field.size or [longest + 1]) <= longest
+        and not _marks_on(episode, key)
+    ):
+        pixels = element_at(episode, key, frame, reading)  # A player asks for many, and they need no drawing.
+    else:
+        pixels = shown[0] if (shown := preview(episode, key, frame, longest, reading)) else None
+    if pixels is None:
+        return None
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colorsubsampling="420", fastdct=True))
 
 
 def preview(
@@ -48,7 +91,7 @@ def preview(
         return None
     image = Image.fromarray(_colours(np.asarray(pixels), field))
     size = image.height, image.width
-    marked = [f for f in episode.schema.values() if f.camera == key and f.kind in ("mask", "boxes", "points")]
+    marked = _marks_on(episode, key)
     # Lines and labels need room, but enlarging anything else would only cost bytes.
     scale = longest / max(size) if marked else min(1, longest / max(size))
     how = Image.Resampling.BICUBIC if scale < 1 else Image.Resampling.NEAREST
@@ -65,10 +108,14 @@ def preview(
     return image, size
 
 
-def data_url(image: Image.Image, quality: int = 80) -> str:
+def data_url(image: Image.Image) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=quality, optimize=True)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    image.save(buffer, "JPEG", quality=80, optimize=True)
+    return as_url(buffer.getvalue())
+
+
+def as_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def _colours(pixels: Array, field: Field) -> Array:

@@ -1,122 +1,122 @@
-"""The report as one HTML file, which loads nothing and runs no script but its own."""
+"""The report: a snapshot of the viewer's page in one file, with as many episodes as there is room for."""
 
 from __future__ import annotations
 
-import base64
-import hashlib
-from collections import Counter
-from collections.abc import Iterator
-from difflib import SequenceMatcher
-from importlib import resources
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from refold._version import __version__
-from refold.check.check import Check
-from refold.check.findings import Finding, Fix, tally
-from refold.check.monitors import RangeMonitor, TextMonitor
-from refold.errors import redirect_warnings
+from refold.check.block import BlockResult
+from refold.check.check import Check, Watcher
+from refold.check.findings import Finding
+from refold.check.values import evenly_spaced
+from refold.data.values import Frames
+from refold.errors import counted, redirect_warnings
 from refold.storage import Location, PathLike, as_location
 from refold.storage.access import plain_url
-from refold.viewer import gallery, plots
-from refold.viewer.plan_tables import field_rows, step_rows
-from refold.viewer.templates import render
+from refold.viewer.episodes import ShownEpisode
+from refold.viewer.listing import Listing, describe_finding
+from refold.viewer.overview import overview_html
+from refold.viewer.page import about, as_json, page_html
+from refold.viewer.preview import as_url
+from refold.viewer.session import thumbnail_of
 
 _MOST_BYTES = 9_500_000
-_MOST_HISTOGRAMS = 160
-_MOST_WORD_LISTS = 12
-_MOST_WORDS = 20
-_MOST_TOKENS = 80
+_MOST_EPISODES, _SOUND_EPISODES = 40, 3
+_MOST_LISTED = 10_000
+_MOST_STOPS = 60
+_EPISODE_BYTES, _LEAST_EPISODE_BYTES = 1_300_000, 150_000
+_SIDE, _LEAST_SIDE, _QUALITY = 320, 80, 72
 
 
-class Distribution(NamedTuple):
-    key: str
-    about: str
-    histograms: list[plots.Histogram]
+class Report(Watcher):
+    """Give it to a check, and then write it."""
+
+    def __init__(self) -> None:
+        self._listing: Listing | None = None
+
+    def begin(self, check: Check) -> None:
+        self._check, self._listing = check, Listing(check.dataset)
+
+    def after_block(self, result: BlockResult) -> None:
+        assert self._listing
+        # So that memory does not grow with the dataset. Any episode with a finding is still listed.
+        if len(self._listing.rows) < _MOST_LISTED or (result.findings and len(self._listing.rows) < 2 * _MOST_LISTED):
+            self._listing.add(result, self._check.preparation.schema)
+
+    def write(self, result: Check | Finding, source: str, file: PathLike | Location) -> None:
+        """`result` is the check once it has run, or the damage that kept the dataset from opening."""
+        with redirect_warnings(), np.errstate(all="ignore"):  # The findings hold them.
+            if isinstance(result, Check):
+                page = self._page(result)
+            else:  # The page gets passed around, so it has no key from the address.
+                snapshot = {
+                    "findings": [describe_finding(result, None)],
+                    "findingCount": 1,
+                    "episodes": {},
+                    "rows": [],
+                    "flags": [],
+                }
+                page = page_html(about(None, plain_url(source)) | {"snapshot": snapshot})
+        as_location(file).write(page.encode())
+
+    def _page(self, check: Check) -> str:
+        listing, dataset = self._listing or Listing(check.dataset), check.dataset
+        for finding in check.findings:
+            listing.mark(finding)
+        snapshot: dict[str, Any] = {"episodes": {}, "rows": listing.rows, "flags": listing.flags[: 4 * _MOST_LISTED]}
+        snapshot |= listing.describe_all(check.findings) | {"extent": check.extent}
+        data, overview = about(dataset, dataset.reader.name) | {"snapshot": snapshot}, overview_html(check)
+        while (room := _MOST_BYTES - len(page_html(data, overview).encode())) < _MOST_BYTES // 4 and snapshot["rows"]:
+            snapshot["rows"] = snapshot["rows"][: len(snapshot["rows"]) // 2]
+        chosen = list(dict.fromkeys(_worth_showing(check, listing)))[:_MOST_EPISODES]
+        for number, position in enumerate(chosen):
+            budget = min(_EPISODE_BYTES, max(_LEAST_EPISODE_BYTES, room // (len(chosen) - number)))
+            episode = _embedded(check, listing, position, budget)
+            if (size := len(as_json(episode))) < room:
+                snapshot["episodes"][position], room = episode, room - size - 20
+        without = [position for position in listing.marks if position not in snapshot["episodes"]]
+        snapshot["leftOut"] = (
+            f"This report holds {len(snapshot['episodes']):,} of {counted(len(dataset), check.noun)}"
+            + (f", and leaves out {len(without):,} that have findings" if without else "")
+            + ". Long ones have only some of their frames. `refold view` shows them all."
+        )
+        return page_html(data, overview)
 
 
-class Token(NamedTuple):
-    id: int
-    text: str
-    is_cut: bool
+def _worth_showing(check: Check, listing: Listing) -> Iterator[int]:
+    """The episodes that the findings name, the gravest first, then the others that have any, and some sound ones."""
+    named = (listing.position(finding.split, finding.episode) for finding in check.findings)
+    yield from (position for position in named if position is not None)
+    yield from sorted(listing.marks, key=lambda position: all(m.severity != "error" for m in listing.marks[position]))
+    sound = (check.examples[number] for number in evenly_spaced(len(check.examples), _SOUND_EPISODES))
+    yield from (position for span in sound if (position := listing.position(span.split, span.start)) is not None)
 
 
-class Words(NamedTuple):
-    key: str
-    about: str
-    different: int
-    rows: list[tuple[str, int, list[Token]]]
+def _embedded(check: Check, listing: Listing, position: int, budget: int) -> dict[str, Any]:
+    shown, marks = ShownEpisode(check.dataset, *listing.place(position), check.plan), list(listing.marks_of(position))
+    length, cameras = len(shown.episode), range(len(shown.cameras))
+    marked = [mark["frame"] for mark in marks if mark["frame"] is not None and mark["frame"] < length]
+
+    def pictures(frame: int) -> list[str]:
+        found = (shown.picture(camera, frame, side, _QUALITY) for camera in cameras)
+        return [as_url(own) if isinstance(own, bytes) else own for own in found]
+
+    stops, side = None, _SIDE
+    if cameras:
+        while (first := len(as_json(pictures(length // 2)))) > budget // 4 and side > _LEAST_SIDE:
+            side //= 2
+        stops = _with(marked, length, min(_MOST_STOPS, budget * 2 // 3 // first - len(marked)))
+    episode = shown.describe()
+    if (size := len(as_json(episode))) > budget // 3 and length > 1:
+        episode = shown.describe(
+            _with([*marked, *(() if stops is None else stops)], length, length * (budget // 3) // size)
+        )
+    thumbnail = thumbnail_of(check.dataset, *listing.place(position))
+    frames = None if stops is None else {frame: pictures(frame) for frame in stops.tolist()}
+    return episode | {"marks": marks, "pictures": frames, "thumbnail": thumbnail and as_url(thumbnail)}
 
 
-def write_page(result: Check | Finding, source: str, file: PathLike | Location) -> None:
-    """`result` is a check that has run, or the damage that kept the dataset from opening."""
-    source = plain_url(source)  # The page gets passed around.
-    assets = resources.files("refold.viewer") / "assets"
-    style, script = ((assets / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    with redirect_warnings(), np.errstate(all="ignore"):  # The findings hold them.
-        parts: dict[str, Any] = _parts(result) if isinstance(result, Check) else {"name": source, "findings": [result]}
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    parts.update(tally=tally(parts["findings"]), version=__version__)
-    parts.update(style=style, script=script, script_hash=script_hash)
-    # The parts' own budgets keep the page small enough, unless nearly all of its text has to be escaped.
-    while len(page := render("page.html", **parts).encode()) > _MOST_BYTES and (parts["words"] or parts["players"]):
-        (parts["words"] or parts["players"]).pop()
-    as_location(file).write(page)
-
-
-def _parts(check: Check) -> dict[str, Any]:
-    colour_orders = gallery.within_budget(gallery.colour_orders(check))
-    return {
-        "check": check,
-        "name": check.dataset.reader.name,
-        "findings": check.findings,
-        "players": list(gallery.players(check)),
-        "frames": gallery.within_budget(gallery.before_and_after(check)),
-        "colour_orders": colour_orders,
-        "flip": colour_orders and Fix.of({"flip_channels": {"keys": [colour_orders[0].key]}}),
-        "distributions": list(_distributions(check)),
-        "words": list(_words(check))[:_MOST_WORD_LISTS],
-        "fields": list(field_rows(check.plan)),
-        "steps": list(step_rows(check.plan)),
-    }
-
-
-def _distributions(check: Check) -> Iterator[Distribution]:
-    monitors = [monitor for monitor in check.monitors if isinstance(monitor, RangeMonitor)]
-    monitored = {monitor.field.key for monitor in monitors}
-    others = [(profile, None) for key, profile in check.profiles.items() if key not in monitored]
-    listed = [*((m.profile, m) for m in monitors), *sorted(others, key=lambda pair: pair[0].field.role != "action")]
-    room, singles = _MOST_HISTOGRAMS, []
-    for profile, monitor in listed:
-        if room > 0 and (histograms := list(plots.histograms(profile, monitor))):
-            room -= len(histograms)
-            if not profile.field.shape and (monitor is None or check.is_table):
-                singles += histograms
-                continue
-            about = f"as {monitor.step.label} gets it" if monitor else ""
-            yield Distribution(profile.field.key, about, histograms)
-    if singles:
-        yield Distribution("", "", singles)
-
-
-def _words(check: Check) -> Iterator[Words]:
-    monitors = [monitor for monitor in check.monitors if isinstance(monitor, TextMonitor)]
-    for monitor in monitors:
-        rows = []
-        for text, count in Counter(monitor.examples).most_common(_MOST_WORDS):
-            (kept,), (ids,) = monitor.limit.encode([text]), monitor.limit.encode_uncut([text])
-            # A tokenizer may cut at either end, and keeps its markers.
-            blocks = SequenceMatcher(None, ids[:1000], kept[:1000], autojunk=False).get_matching_blocks()
-            stays = {start + n for start, _, size in blocks for n in range(size)}
-            tokens = [Token(i, monitor.limit.spell(i)[:24], n not in stays) for n, i in enumerate(ids[:_MOST_TOKENS])]
-            rows.append((text, count, tokens))
-        yield Words(monitor.field.key, f"as {monitor.step.label} gets it", len(monitor.examples), rows)
-    schema = check.preparation.schema
-    for key in sorted(check.words, key=lambda key: schema[key].role != "instruction"):
-        counts = check.words[key]
-        # Values that hardly repeat, such as file names, say nothing in a list of the most common.
-        is_a_name = schema[key].role != "instruction" and max(counts.values(), default=0) <= 2 < len(counts) / 4
-        if counts and not is_a_name and key not in [monitor.field.key for monitor in monitors]:
-            common = Counter(counts).most_common(_MOST_WORDS)
-            yield Words(key, "", len(counts), [(text, count, []) for text, count in common])
+def _with(frames: Sequence[int], length: int, count: int) -> Frames:
+    return np.unique(np.array([*frames, *evenly_spaced(length, max(2, count))], np.int64))

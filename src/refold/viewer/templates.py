@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import jinja2
@@ -11,27 +10,20 @@ from markupsafe import Markup
 from refold.errors import counted, printable
 
 
-def _legible(text: str, most: int) -> str:
+def legible(text: str, most: int) -> str:
     """Data as a page can hold it: cut short, and with control characters and stray bytes spelt out."""
     shown = printable(text[:most])
     return f"{shown[:most]}…" if max(len(text), len(shown)) > most else shown
 
 
 def _as_text(value: Any) -> Any:
-    return _legible(value, 600) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _prose(message: str) -> Markup:
-    """A message as a sentence, with what it has between backticks as code."""
-    text = re.sub(r"^(step|prepare|the) ", lambda start: start[0].capitalize(), _legible(message, 900))
-    parts = re.split(r"`([^`]+)`", text)
-    return Markup().join(Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts))
+    return legible(value, 600) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 _ASSETS = jinja2.PackageLoader("refold.viewer", "assets")
 _JINJA = jinja2.Environment(loader=_ASSETS, autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_as_text)
-# `trusted` is for what this package computed: pictures and paths.
-_JINJA.filters.update(grouped="{:,}".format, counted=counted, prose=_prose, trusted=Markup)
+# `trusted` is for what this package computed: pictures, paths, and its own parts of the page.
+_JINJA.filters.update(grouped="{:,}".format, counted=counted, trusted=Markup)
 
 
 def render(template: str, /, **values: Any) -> str:

@@ -34,6 +34,8 @@ class Coco(Format):
 class ImageFolder(Coco):
     """It is written as COCO without annotations, which is the same images and a list of them."""
 
+    FALLBACK_RANK = 4
+
     def recognises(self, location: Location) -> bool:
         return holds_images(location)
 

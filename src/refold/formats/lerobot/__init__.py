@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from refold.data.dataset import Reader
+from refold.data.history import LINK_FILE
 from refold.errors import UsageError, require, suggest
 from refold.formats.base import FORMATS, Format, Writer
 from refold.formats.lerobot.layout import INFO_FILE, V21, split_folders
@@ -23,7 +24,7 @@ class LeRobot(Format):
     """Reads v2.0, v2.1 and v3.0, and writes v3.0."""
 
     def recognises(self, location: Location) -> bool:
-        if not location.is_folder():
+        if not location.is_folder() or (location / LINK_FILE).exists():
             return False
         if (location / INFO_FILE).exists() or split_folders(location):
             return True

@@ -20,11 +20,11 @@ from refold.data.field import Field
 from refold.data.values import Array, Frames, resolve
 from refold.errors import DataError, UsageError, located
 from refold.formats.lerobot import stats
-from refold.formats.lerobot.columns import VideoColumn, VideoPicture
 from refold.formats.lerobot.declare import video_settings
 from refold.formats.lerobot.features import depth_codes, notes_of
 from refold.formats.lerobot.footage import Footage, Stretch
 from refold.media.video.clips import Clip, cut, join, sample_at_cut
+from refold.media.video.column import VideoColumn, VideoPicture
 from refold.media.video.encoding import Settings, encode, exact_settings
 from refold.media.video.pixels import frame_of_colours
 from refold.media.video.track import Track, read_track

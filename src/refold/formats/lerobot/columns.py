@@ -2,49 +2,29 @@
 
 from __future__ import annotations
 
-import copy
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-import av
 import numpy as np
 
-from refold.data.column import Column, Reading
+from refold.data.column import Column, Reading, StoredColumn
 from refold.data.episode import Episode
 from refold.data.field import Field
 from refold.data.values import Array, Frames, Lazy, box
 from refold.errors import DataError, located, warn
-from refold.formats.lerobot.features import sniff_picture
 from refold.formats.lerobot.layout import NO_PICTURE
 from refold.formats.lerobot.matching import Match, match
 from refold.formats.lerobot.metadata import VideoSpan
 from refold.formats.lerobot.rows import RowFile, Rows
-from refold.media.codecs import EncodedImage, decode_image
+from refold.media.codecs import EncodedImage, decode_image, sniff_picture
 from refold.media.timing import NONE
-from refold.media.video.clips import Clip, cut
 from refold.media.video.decoding import Decoders
-from refold.media.video.pixels import DepthCodes, colours_of
+from refold.media.video.pixels import DepthCodes
 from refold.media.video.track import RESTORE, Track
 from refold.storage import Location
 
 _FILES_TO_COMPARE = 4
-Stored = TypeVar("Stored", bound="StoredColumn")
-
-
-class StoredColumn(Column):
-    """It stays itself when frames are left out, so that a writer can still copy it."""
-
-    def __init__(self, field: Field, rows: Frames) -> None:
-        self.field = field
-        self.rows = rows
-        self.frame_bytes = field.nominal_bytes
-
-    def take(self: Stored, frames: Frames) -> Stored:
-        taken = copy.copy(self)
-        taken.rows = self.rows[frames]
-        return taken
 
 
 class RowColumn(StoredColumn):
@@ -227,49 +207,3 @@ class EpisodeVideo:
         elif in_file < self.span.file.rows:
             warn(f"{file} has only {in_file} frames for {self.span.file.rows} rows. They are found by their times.")
         return found.frames
-
-
-class VideoColumn(StoredColumn):
-    def __init__(self, video: EpisodeVideo) -> None:
-        super().__init__(video.field, np.arange(video.length))
-        self.video = video
-        self.frame_bytes *= 3  # Each open decoder keeps room for as many frames as it was ever asked for at once.
-
-    def read(self, frames: Frames, reading: Reading) -> Array:
-        numbers = self.video.find()[1][self.rows[frames]].tolist()
-        decode = functools.cache(functools.partial(self._decode, sorted(set(numbers))))
-        pictures = {number: VideoPicture(self.video, number, decode) for number in numbers}
-        return box(pictures[number] for number in numbers)
-
-    def _decode(self, numbers: list[int]) -> dict[int, av.VideoFrame]:
-        track, _, last_sample = self.video.find()
-        with located(**self.video.place):
-            return dict(zip(numbers, self.video.decoders.decode(track, numbers, last_sample), strict=True))
-
-    def clip(self) -> Clip | None:
-        """The packets of exactly these frames, if they can be cut out."""
-        track, frames, _ = self.video.find()
-        return cut(track, frames[self.rows], self.video.place)
-
-
-class VideoPicture(Lazy):
-    """The frames of one request are decoded together, in order, once the pixels of any are needed."""
-
-    def __init__(self, video: EpisodeVideo, number: int, decode: Callable[[], dict[int, av.VideoFrame]]) -> None:
-        self.video = video
-        self._number = number
-        self._decode = decode
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.video.field.fixed_shape
-
-    def frame(self) -> av.VideoFrame:
-        frame = self._decode()[self._number]
-        if (frame.height, frame.width) != self.video.field.size:
-            message = f"the video's frame {self._number} has another size. {RESTORE}"
-            raise DataError(message, cause="mismatch", **self.video.place)
-        return frame
-
-    def compute(self) -> Array:
-        return self.video.codes.depth_of(self.frame()) if self.video.codes else colours_of(self.frame())

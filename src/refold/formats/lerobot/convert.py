@@ -38,7 +38,8 @@ class LeRobotConventions(Conventions):
         return bool(notes_of(field).get("is_annotation") and field.names)
 
 
-def to_lerobot(output: Output, is_v3: bool) -> Conversion:
+def to_lerobot(output: Output, is_v3: bool, copies: bool = True) -> Conversion:
+    """Without `copies` no file is written, so what can only be copied from one to the next is lost."""
     conversion = Conversion(output, "lerobot", _NAMING)
     texts = (field for field in output.schema.values() if field.dtype == "string" and not field.shape)
     was_task = (field for field in texts if (origin := conversion.origin(field)) and origin.key == TASK)
@@ -50,6 +51,10 @@ def to_lerobot(output: Output, is_v3: bool) -> Conversion:
             continue
         if field is instruction and not field.per_episode and (key == TASK or conversion.is_only_instruction(field)):
             conversion.keep(field, field.replace(key=TASK, role="instruction"))
+        elif not copies and (
+            is_only_copied(field) or (field.per_episode and (field.is_picture or field.dtype == "opaque"))
+        ):
+            conversion.lose(field, "only a rewrite can carry it")
         elif reason := _why_not_storable(field, conversion, is_v3):
             conversion.lose(field, reason)
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,13 +15,12 @@ from refold.errors import MetadataError
 from refold.formats.lerobot.arrow import layout_of
 from refold.formats.lerobot.layout import is_bookkeeping_of_episodes
 from refold.formats.lerobot.metadata import EpisodeEntry, Json
-from refold.media.codecs import IMAGE_FORMATS, check_pixel_limit, image_size, sniff_format
+from refold.media.codecs import IMAGE_FORMATS, check_pixel_limit, sniff_picture
 from refold.media.video.pixels import DepthCodes
 from refold.media.video.track import Track
 
 EMBEDDED_FORMATS = (*IMAGE_FORMATS, "tiff")
 _POSITIONS = {"timestamp": "seconds", "frame_index": "frames"}
-_MODES = {"L": ("uint8", 1), "LA": ("uint8", 2), "RGBA": ("uint8", 4), "I;16": ("uint16", 1), "F": ("float32", 1)}
 
 
 def notes_of(field: Field) -> Mapping[str, Any]:
@@ -168,20 +166,6 @@ def episode_value(value: Any, field: Field) -> Any:
     """What has no shape of its own, such as a dict, is given as JSON text."""
     is_structured = field.encoding == "json" and value is not None and not isinstance(value, str)
     return json.dumps(value, default=str) if is_structured else value
-
-
-def sniff_picture(data: bytes) -> tuple[str, Shape, str] | None:
-    """The dtype, shape and format."""
-    from PIL import Image
-
-    try:
-        size = image_size(data)
-        image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "BMP", "WEBP"))
-    except Exception:  # Whoever reads this frame will be told.
-        return None
-    mode = "I;16" if image.mode == "I" and image.format == "PNG" else image.mode
-    dtype, channels = {**_MODES, "I": ("int32", 1)}.get(mode, ("uint8", 3))
-    return dtype, (*size, channels), sniff_format(data) or ("tiff" if image.format == "TIFF" else "png")
 
 
 def as_annotations(schema: Schema, modality: Json, tasks: Mapping[int, str]) -> Schema:

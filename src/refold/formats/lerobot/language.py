@@ -124,6 +124,8 @@ class LanguageColumn(Cells):
         cells = [self._on_cameras(by_frame[frame]) for frame in kept.tolist()]
         if (np.diff(kept) < 0).any():
             return cells
+        for again in np.flatnonzero(np.diff(kept) == 0) + 1:  # What was said once is not said twice.
+            cells[again] = [row for row in cells[again] if row.get("camera")]
         for frame in np.setdiff1d(np.arange(kept[0], min(kept[-1] + stride, len(by_frame))), kept).tolist():
             spoken = [row for row in by_frame[frame] if not row.get("camera")]
             if len(spoken) < len(by_frame[frame]):

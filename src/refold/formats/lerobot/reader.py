@@ -21,14 +21,7 @@ from refold.errors import DataError, listing, located, warn
 from refold.formats.combining import Combined, beside_each_other
 from refold.formats.lerobot import bookkeeping, features, layout, locating, metadata
 from refold.formats.lerobot.arrow import element_of, unescaped
-from refold.formats.lerobot.columns import (
-    DeferredColumn,
-    EpisodeVideo,
-    ImageColumn,
-    RowColumn,
-    StillsColumn,
-    VideoColumn,
-)
+from refold.formats.lerobot.columns import DeferredColumn, EpisodeVideo, ImageColumn, RowColumn, StillsColumn
 from refold.formats.lerobot.convert import LeRobotConventions
 from refold.formats.lerobot.describing import describe
 from refold.formats.lerobot.inventory import Inventory, take_inventory
@@ -37,6 +30,7 @@ from refold.formats.lerobot.modality import with_parts
 from refold.formats.lerobot.rows import RowFile, Rows
 from refold.formats.lerobot.tasks import TaskColumn
 from refold.media.timing import NONE
+from refold.media.video.column import VideoColumn
 from refold.media.video.decoding import Decoders
 from refold.media.video.track import RESTORE, Track, read_track
 from refold.storage import Location

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -129,7 +130,7 @@ class References:
         new_times = (np.arange(len(kept)) / after).astype(np.float32)
         has_new_task = not self._output.is_copy and TASK in source and source.read([TASK], kept)[TASK].tolist() != tasks
         cameras = {key: change for key, change in self._cameras(episode) if change != CameraChange(key)}
-        return Changes(kept, round(before / after), old_times, new_times, cameras, has_new_task)
+        return Changes(kept, math.ceil(before / after - 0.01), old_times, new_times, cameras, has_new_task)
 
     def _cameras(self, episode: Episode) -> Iterator[tuple[str, CameraChange]]:
         for key, field in self._output.source.schema.items():

@@ -18,13 +18,13 @@ from refold.formats.base import KeptEpisode, ParallelMap, Sink, Written
 from refold.formats.lerobot import stats
 from refold.formats.lerobot.arrow import plain
 from refold.formats.lerobot.cameras import Camera, Piece, Reel, sample_of_copy
-from refold.formats.lerobot.columns import VideoColumn
 from refold.formats.lerobot.declare import statistics_divisor
 from refold.formats.lerobot.footage import Slot
 from refold.formats.lerobot.layout import TASK
 from refold.formats.lerobot.table import RowWriter
 from refold.formats.lerobot.versions import EpisodeLine, Version, VideoPlace
 from refold.media.video.clips import Clip
+from refold.media.video.column import VideoColumn
 from refold.storage import Location
 
 _PIECES_AT_ONCE = 32

@@ -20,7 +20,6 @@ from refold.errors import DataError, UsageError, listing, warn
 from refold.formats.base import EpisodeSurvey, Finished, KeptEpisode, Output, ParallelMap, Sink, Writer, Written
 from refold.formats.lerobot import episode_values, layout, stats
 from refold.formats.lerobot.cameras import Camera
-from refold.formats.lerobot.columns import VideoColumn
 from refold.formats.lerobot.convert import is_only_copied, is_picture, to_lerobot
 from refold.formats.lerobot.declare import features_of, plain_rate, statistics_divisor
 from refold.formats.lerobot.features import notes_of
@@ -34,6 +33,7 @@ from refold.formats.lerobot.table import column_fields, has_statistics
 from refold.formats.lerobot.versions import V3, V21, Version
 from refold.formats.provenance import PROVENANCE_FILE
 from refold.media.video import is_video
+from refold.media.video.column import VideoColumn
 
 _TIME_TOLERANCE = 1e-4
 _SAMPLED_EPISODES = 16

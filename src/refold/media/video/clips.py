@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
 from itertools import pairwise
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from refold.clock import as_fraction
 from refold.data.column import as_slice
 from refold.data.values import Array, Frames
 from refold.errors import located
@@ -72,12 +71,6 @@ def sample_at_cut(track: Track, frame: int, is_start: bool) -> int | None:
     return sample if not is_start or starts_afresh(track, sample) else None
 
 
-@functools.cache
-def exact_rate(fps: float) -> Fraction:
-    """Such as 30000/1001."""
-    return Fraction(fps).limit_denominator(10_000)
-
-
 def join(clips: Sequence[Clip], fps: float, file: BinaryIO) -> None:
     """Write one MP4 file, front to back: the index, then the frames at a constant rate from time 0."""
     track = clips[0].track
@@ -108,7 +101,7 @@ def _movie(track: Track, fps: float, sizes: Array, is_key: Array, lateness: Arra
 
     `lateness` is how many frames after its turn in decoding each sample is shown.
     """
-    rate, count = exact_rate(fps), len(sizes)
+    rate, count = as_fraction(fps), len(sizes)
     # As FFmpeg chooses it. lerobot joins files without converting their times, so ours must count as its own do.
     finer = 1 << (9_999 // rate.numerator).bit_length()
     timescale, tick = rate.numerator * finer, rate.denominator * finer

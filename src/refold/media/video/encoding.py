@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
+from refold.clock import as_fraction
 from refold.data.field import Size
 from refold.errors import UsageError
-from refold.media.video.clips import exact_rate
 from refold.media.video.pixels import reformat
 from refold.utils.threads import same_scheduling
 
@@ -97,7 +97,7 @@ def exact_settings(frame: av.VideoFrame, settings: Settings) -> Settings | None:
 
 def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
     os.environ.setdefault("SVT_LOG", "1")  # Errors only, in place of a banner for each encoder.
-    file, rate = io.BytesIO(), exact_rate(min(settings.fps, _FASTEST))
+    file, rate = io.BytesIO(), as_fraction(min(settings.fps, _FASTEST))
     with av.open(file, "w", format="mp4", options={"use_editlist": "0"}) as container:
         stream: Any = container.add_stream(_ENCODERS[settings.codec], rate, settings.options())
         stream.height, stream.width = settings.size

@@ -40,7 +40,7 @@ class _TextTransform(Transform):
 
     @property
     def is_idempotent(self) -> bool:
-        return isinstance(self, Lowercase | Strip | RemovePunctuation)
+        return isinstance(self, Lowercase | Strip | RemovePunctuation | EnsureSuffix)
 
     @abstractmethod
     def change(self, text: str) -> str: ...
@@ -124,6 +124,20 @@ class RemovePrefix(_TextTransform):
 
     def change(self, text: str) -> str:
         return text.split(self.separator, 1 if self.through == "first" else -1)[-1]
+
+
+@transform("ensure_suffix")
+class EnsureSuffix(_TextTransform):
+    """Add an ending to text that does not have it yet. It has no inverse.
+
+    Example:
+        ensure_suffix: {keys: [language_instruction], suffix: "\\n"}
+    """
+
+    suffix: str = option(about="The ending.", min_length=1)
+
+    def change(self, text: str) -> str:
+        return text.removesuffix(self.suffix) + self.suffix
 
 
 @transform("template")

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pydantic import model_validator
 
 from refold.data.dataset import Dataset
-from refold.data.field import CONVERTED, Field
+from refold.data.field import Field
 from refold.data.schema import Schema
 from refold.data.values import Array, box
 from refold.errors import UsageError, suggest, warn
 from refold.transforms.base import Transform, pick, transform
 from refold.transforms.ops import Compute, Part
 from refold.transforms.options import option
+from refold.transforms.per_episode import as_edited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +68,7 @@ class SetTask(Transform):
         field = pick(schema, keys, ["text"])[0]
         if field.shape:
             raise UsageError(f"{field.key!r} is {field.describe()}, and the step takes one text for each frame.")
-        # A task that a conversion had filled in now says something, so it must survive the way back.
-        was_filled_in = CONVERTED in field.native and field.native[CONVERTED]["key"] is None
-        changed = field.replace(native={}) if was_filled_in else field
-        yield _ReplaceTasks(changed, [field], self._texts, takes="columns", old=[*self.replace])
+        yield _ReplaceTasks(as_edited(field), [field], self._texts, takes="columns", old=[*self.replace])
 
     def _texts(self, values: Array) -> Array:
         texts = (self.replace.get(text, text if self.text is None else self.text) for text in values.flat)

@@ -83,6 +83,7 @@ class Filter(Transform):
             lambda episode: all(condition(episode) for condition in conditions) != self.exclude,
             check_dataset=self._check_positions,
             rows=rows,
+            cuts_frames=False,
         )
 
     def _positions(self, split: str) -> Iterable[int | str]:

@@ -35,8 +35,9 @@ class Cut(Keep):
 
     def run(self, episode: Episode, context: StepContext) -> Episode | None:
         cut = super().run(episode, context)
-        if cut is None or cut is episode:
-            return cut
+        return cut if cut is None or cut is episode else self.renumbered(cut)
+
+    def renumbered(self, cut: Episode) -> Episode:
         redone = {
             key: ArrayColumn(values.astype(field.dtype))
             for key, field in cut.schema.items()
@@ -119,8 +120,9 @@ class Trim(Transform):
         return frames if len(frames) else False
 
 
-def _is_outcome(field: Field) -> bool:
-    return not field.per_episode and (field.role in ("reward", "success") or field.key in _END_MARKERS)
+def outcomes_in(schema: Schema) -> list[str]:
+    per_frame = (field for field in schema.values() if not field.per_episode)
+    return [field.key for field in per_frame if field.role in ("reward", "success") or field.key in _END_MARKERS]
 
 
 def numbers_in(episode: Episode, field: Field, frames: Frames) -> Array:
@@ -151,7 +153,7 @@ class Subsample(Transform):
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         every = self.every or self._every(schema.fps)
-        if ends := [key for key, field in schema.items() if _is_outcome(field)]:
+        if ends := outcomes_in(schema):
             yield Note(f"{listing(ends)}: a value that only a skipped frame has, as the last often does, is lost.")
         yield Cut(lambda episode: np.arange(0, len(episode), every), fps=schema.fps and schema.fps / every)
 
@@ -163,6 +165,7 @@ class Subsample(Transform):
             nearest = sorted({rate / max(1, math.floor(ratio)), rate / math.ceil(ratio)})
             raise UsageError(
                 f"{self.fps:g} fps is not {rate:g} fps divided by a whole number, so the frames would be uneven. "
+                "`resample` takes any rate. "
                 f"Choose {' or '.join(f'{choice:.4g}' for choice in nearest)}."
             )
         return round(ratio)

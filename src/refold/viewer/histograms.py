@@ -1,7 +1,8 @@
-"""The geometry of the report's plots. Each is drawn in a box of 100 by 100, which the page stretches."""
+"""The geometry of the overview's histograms. Each is drawn in a box of 100 by 100, which the page stretches."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,36 +10,19 @@ import numpy as np
 
 from refold.check.monitors import RangeMonitor, percent
 from refold.check.profiles import Profile
-from refold.check.values import evenly_spaced
 from refold.data.field import Field
-from refold.data.values import Array, Frames
+from refold.data.values import Array
 
 _BINS = 36
-_MOST_LINES = 16
-_MOST_POINTS = 400
-_MOST_HISTOGRAMS = 64
-
-
-class Line(NamedTuple):
-    name: str
-    path: str
-    values: list[str]
-    """At each of the slider's stops."""
-
-
-class Plot(NamedTuple):
-    key: str
-    low: str
-    high: str
-    lines: list[Line]
-    left_out: int
 
 
 class Histogram(NamedTuple):
     name: str
     path: str
-    low: str
-    high: str
+    ticks: list[tuple[float, str]]
+    """Each with its place."""
+    peak: str
+    """The share of the values that the tallest bar stands for."""
     limits: list[float]
     about: str
 
@@ -52,29 +36,27 @@ def _across(values: Array, low: float, high: float) -> Array:
     return np.asarray((values / 2 - low / 2) / (high / 2 - low / 2) * 100 if high > low else values * 0 + 50)
 
 
-def plot(field: Field, matrix: Array, stops: Frames) -> Plot:
-    most_moving = np.sort(np.argsort(-np.nan_to_num(np.ptp(matrix, axis=0)), kind="stable")[:_MOST_LINES])
-    shown = matrix[:, most_moving]
-    finite = shown[np.isfinite(shown)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
-    evenly = evenly_spaced(len(matrix), _MOST_POINTS)
-    lines = []
-    for dim, values in zip(most_moving.tolist(), shown.T, strict=True):
-        frames = np.unique([*evenly, values.argmin(), values.argmax()])  # Thinning must not hide a spike.
-        frames = frames[np.isfinite(values[frames])]
-        points = zip(_across(frames, 0, len(matrix) - 1), 96 - 0.92 * _across(values[frames], low, high), strict=True)
-        path = " ".join(f"{x:.2f},{y:.1f}" for x, y in points)
-        lines.append(Line(_name(field, dim), path, [number(value) for value in values[stops]]))
-    return Plot(field.key, number(low), number(high), lines, matrix.shape[1] - len(lines))
+def _ticks(low: float, high: float) -> list[tuple[float, str]]:
+    """Two to four round numbers, each with the digits that tell it from the next."""
+    least = (high / 2 - low / 2) / 1.9
+    power = math.floor(math.log10(least)) if least > 1e-300 else -300
+    step = next(own for factor in (1, 2, 2.5, 5, 10) if (own := factor * 10.0**power) >= least)
+    steps = range(math.ceil(low / step), math.floor(high / step) + 1)[:4] if abs(low / step) < 1e15 else ()
+    values = np.array([step * count for count in steps] if len(steps) > 1 else [low, high])
+    for digits in range(3, 18):
+        labels = [f"{v:,.0f}" if 1000 <= abs(v) < 1e7 and step >= 1 else f"{v:.{digits}g}" for v in values.tolist()]
+        if all(abs(float(label.replace(",", "")) - v) <= step / 20 for label, v in zip(labels, values, strict=True)):
+            break
+    return list(zip(_across(values, low, high).round(1).tolist(), labels, strict=True))
 
 
 def _name(field: Field, dim: int) -> str:
     return field.dimension_names[dim] if field.dimension_names and len(field.shape) < 2 else f"[{dim}]"
 
 
-def histograms(profile: Profile, monitor: RangeMonitor | None = None) -> Iterator[Histogram]:
+def histograms_of(profile: Profile, monitor: RangeMonitor | None = None) -> Iterator[Histogram]:
     moments = profile.moments
-    for dim in np.flatnonzero(moments.min < moments.max)[:_MOST_HISTOGRAMS].tolist():
+    for dim in np.flatnonzero(moments.min < moments.max).tolist():
         ends = monitor.ends[:, dim] if monitor else np.zeros(0)
         ends = ends[np.isfinite(ends)]
         low, high = min([moments.min[dim], *ends]), max([moments.max[dim], *ends])
@@ -90,4 +72,11 @@ def histograms(profile: Profile, monitor: RangeMonitor | None = None) -> Iterato
         if monitor and monitor.clipped[dim]:
             about = f"{percent(monitor.clipped[dim] / moments.n[dim])} clipped"
         name = _name(profile.field, dim) if profile.field.shape else profile.field.key
-        yield Histogram(name, path, number(low), number(high), _across(ends, low, high).round(1).tolist(), about)
+        yield Histogram(
+            name,
+            path,
+            _ticks(low, high),
+            percent(counts.max() / counts.sum()),
+            _across(ends, low, high).round(1).tolist(),
+            about,
+        )

@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import re
 
 import numpy as np
@@ -11,19 +12,24 @@ from refold import Field
 from refold.check.check import Check
 from refold.testing import make_dataset
 from refold.viewer.preview import preview
-from refold.viewer.report import write_page
+from refold.viewer.report import Report
 from tests.support import recipe
 
 HOSTILE = "</script><script>alert(1)</script>\udcff\x1b"
 
 
 def page_of(dataset, folder, *steps):
-    write_page(Check(dataset, recipe(*steps)).run(), "source", folder / "report.html")
+    report = Report()
+    report.write(Check(dataset, recipe(*steps)).run(watcher=report), "source", folder / "report.html")
     return (folder / "report.html").read_text("utf-8")
 
 
 def pictures_in(html):
     return [np.asarray(Image.open(io.BytesIO(base64.b64decode(data)))) for data in re.findall(r'base64,([^"]+)', html)]
+
+
+def snapshot_of(page):
+    return json.loads(page.split('<template id="data">')[1].split("</template>")[0])["snapshot"]
 
 
 def section(page, name):
@@ -73,22 +79,22 @@ def test_the_page_stays_under_ten_megabytes_with_many_cameras_of_noise(tmp_path)
     fields += [Field(f"{kind}/{n}", shape=(40,)) for kind in ("action", "state") for n in range(4)]
     episodes = [{f.key: noise if f.is_picture else rng.normal(size=(500, 40)) for f in fields} for _ in range(3)]
     page = page_of(make_dataset(fields, episodes), tmp_path, "flip_channels")
-    assert page.count('class="card player"') == 3
+    assert len(snapshot_of(page)["episodes"]) == 3
     assert len(page.encode()) < 10_000_000
 
 
 @pytest.mark.parametrize(
     ("name", "steps", "sections"),
     [
-        ("tables/penguins.csv", ["column_codes"], "findings numbers text schema"),
-        ("coco/instances.json", ["random_flip"], "findings frames colours text schema"),
-        ("lerobot/synth_multicam_depth_v30", [], "findings episodes frames colours numbers text schema"),
-        ("rlds-schemas/kitchen_sink", [], "findings episodes frames colours numbers text schema"),
+        ("tables/penguins.csv", ["column_codes"], "numbers text schema"),
+        ("coco/instances.json", ["random_flip"], "frames colours text schema"),
+        ("lerobot/synth_multicam_depth_v30", [], "frames colours numbers text schema"),
+        ("rlds-schemas/kitchen_sink", [], "frames colours numbers text schema"),
     ],
 )
 def test_each_kind_of_dataset_shows_what_applies(samples, tmp_path, name, steps, sections):
     page = page_of(refold.open(samples / "data" / name), tmp_path, *steps)
-    assert re.findall(r'<section id="(\w+)"', page) == sections.split()
+    assert re.findall(r'<section id="(\w+)"', page) == ["player", *sections.split()]
 
 
 def test_the_demo_ends_with_a_report(cli, tmp_path):
@@ -110,3 +116,26 @@ def test_a_notebook_shows_data_as_text():
         html = shown._repr_html_()
         assert b"<script" not in html.encode()
         assert "&lt;script&gt;alert(1)" in html
+
+
+def test_episodes_with_findings_come_first_and_the_rest_are_counted(tmp_path):
+    actions = np.random.default_rng(0).normal(size=(120, 30, 20))
+    actions[60:, 7, 19] = np.nan
+    page = page_of(make_dataset([Field("action", shape=(20,))], [{"action": own} for own in actions]), tmp_path)
+    snapshot = snapshot_of(page)
+    assert min(map(int, snapshot["episodes"])) == 60
+    assert "holds 40 of 120 episodes, and leaves out 20 that have findings" in snapshot["leftOut"]
+    assert (
+        len(snapshot["episodes"]["60"]["series"][0]["names"]) == section(page, "numbers").count('class="ticks"') == 20
+    )
+
+
+def test_each_camera_has_its_own_line_for_swapped_colours(tmp_path):
+    page = page_of(make_dataset([Field(key, "image", "uint8", (8, 8, 3)) for key in ("top", "wrist")]), tmp_path)
+    assert re.findall(r"flip_channels: {keys: \[(\w+)", section(page, "colours")) == ["top", "wrist"]
+
+
+def test_a_fix_that_would_empty_a_split_says_so(tmp_path):
+    splits = {"train": [{"action": np.eye(3)}], "val": [{"action": np.eye(3) * np.nan}]}
+    findings = snapshot_of(page_of(make_dataset([Field("action", shape=(3,))], splits), tmp_path))["findings"]
+    assert "The fix would leave the split 'val' empty." in findings[0]["message"]

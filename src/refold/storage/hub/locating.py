@@ -1,14 +1,16 @@
-"""Open `hf://datasets/OWNER/NAME[@REVISION][/FOLDER]` at one commit: the one that lerobot would read, unless told."""
+"""Pin an address on the Hub to one commit. For a dataset that is the one that lerobot would read, unless told."""
 
 from __future__ import annotations
 
+from typing import Literal
+
 from refold.errors import DataError, UsageError, warn
-from refold.storage import Location
 from refold.storage.hub.address import Address
 from refold.storage.hub.client import HubError, library
 from refold.storage.hub.location import OnHub
 from refold.storage.hub.repository import Repository
 from refold.storage.hub.snapshot import Snapshot
+from refold.storage.location import Location
 
 _MAIN = "main"
 # Each release of lerobot reads the tag or branch that is named after its format. The newest comes first.
@@ -16,12 +18,11 @@ _LEROBOT_TAGS = ("v3.0", "v2.1", "v2.0")
 _LEROBOT_INFO = "meta/info.json"
 
 
-def locate_dataset(text: str) -> Location:
+def locate(text: str, kind: Literal["dataset", "model"]) -> Location:
     address = Address.parse(text)
-    if address.kind != "dataset":
-        raise UsageError(
-            f"{text} names a {address.kind}. Write a dataset like hf://datasets/OWNER/NAME or .../NAME@REVISION."
-        )
+    if address.kind != kind:
+        example = Address(kind, "OWNER/NAME")
+        raise UsageError(f"{text} names a {address.kind}. Write a {kind} like {example} or .../NAME@REVISION.")
     repository = Repository.at(address)
     try:
         snapshot = _from_hub(repository, address)
@@ -39,7 +40,7 @@ def locate_dataset(text: str) -> Location:
 
 def _from_hub(repository: Repository, address: Address) -> Snapshot:
     revision = address.revision or _MAIN
-    tags = set() if address.revision else repository.revisions()
+    tags = set() if address.revision or address.kind != "dataset" else repository.revisions()
     commit = repository.commit_of(revision)
     if tag := next((tag for tag in _LEROBOT_TAGS if tag in tags), None):
         tagged = repository.commit_of(tag)
@@ -73,7 +74,7 @@ def _info_file(address: Address) -> str:
 def _refusal(error: HubError, address: Address) -> Exception:
     if error.status in (401, 403, 404):
         return UsageError(
-            f"the Hub has no dataset {address.repository!r} that you may read. "
+            f"the Hub has no {address.kind} {address.repository!r} that you may read. "
             "Check the name, and for a private or gated one set HF_TOKEN."
         )
     return DataError(f"{error.strerror}.", file=address)

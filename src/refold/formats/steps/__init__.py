@@ -1,0 +1,1 @@
+"""The steps that read a format, and so cannot lie among the others."""
