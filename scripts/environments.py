@@ -25,7 +25,8 @@ TFDS = {
         "tensorflow-cpu==2.13.0 tensorflow-datasets==4.9.2 tensorflow-metadata==1.13.1 protobuf<4 "
         "array-record<0.5 scikit-image<0.23 numpy==1.24.3 pillow",
     ),
-    "4.9.10": ("3.12", "tensorflow-cpu tensorflow-datasets==4.9.10 importlib-resources pillow"),
+    # TensorFlow 2.22 does not import beside numpy 2.6.
+    "4.9.10": ("3.12", "tensorflow-cpu==2.22.1 tensorflow-datasets==4.9.10 numpy<2.6 importlib-resources pillow"),
 }
 
 
@@ -53,7 +54,9 @@ TRAINER = (
     "accelerate==1.16.0 psutil==7.2.2 annotated-doc==0.0.7 annotated-types==0.9.0 cykooz-resizer==4.0.1 "
     "fastcrc==0.5.0 h5py==3.16.0 imagecodecs==2026.11.11 markdown-it-py==4.4.0 mdurl==0.1.2 pycocotools==2.0.11 "
     "pydantic==2.14.4 pydantic-core==2.50.5 pygments==2.21.1 rich==15.0.0 shellingham==1.5.4 simplejpeg==1.9.0 "
-    "typer==0.31.1 typing-inspection==0.4.5"
+    "typer==0.31.1 typing-inspection==0.4.5 trackio==0.47.0 brotli==1.2.1 httptools==0.9.0 orjson==3.13.0 "
+    "nvidia-ml-py==13.620.70 python-dotenv==1.2.5 python-multipart==0.0.37 starlette==1.11.2 uvicorn==0.58.0 "
+    "uvloop==0.24.0 watchfiles==1.3.0 websockets==17.4"
 )
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"

@@ -9,6 +9,7 @@ from refold.check import contents
 from refold.formats.lerobot.reader import LeRobotReader
 from refold.testing import make_dataset
 from tests.check.planting import TEXT, findings, places, sound_episode, write
+from tests.viewer.test_report import snapshot_of
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,8 @@ def test_a_recipe_s_roles_decide_what_is_checked(cli, tmp_path):
     assert places(found, "empty-instruction") == [("train", 0, "say", 0)]
     recipe.write_text("fields: {u: {role: action}, x: {role: state}}")
     findings(cli, source, "--recipe", recipe, "--html", tmp_path / "report.html")
-    assert (tmp_path / "report.html").read_text("utf-8").count("<polyline") == 6
+    series = snapshot_of((tmp_path / "report.html").read_text("utf-8"))["episodes"]["0"]["series"]
+    assert {own["key"]: own["role"] for own in series if own["role"]} == {"u": "action", "x": "state"}
 
 
 def test_a_notebook_shows_roles():

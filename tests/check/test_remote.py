@@ -10,6 +10,7 @@ from refold.check.findings import Finding
 from refold.viewer.report import Report
 from tests.check.planting import findings, sound_splits, write
 from tests.numbered import FRONT, write_numbered
+from tests.viewer.test_report import snapshot_of
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def test_rlds_gives_the_findings_of_its_local_copy(cli, tmp_path, upload):
     found = findings(cli, upload(source), "--html", tmp_path / "report.html")
     assert [finding["code"] for finding in found] == ["not-finite", "stale-statistics"]
     assert found == findings(cli, source)
-    assert 'class="card player"' in (tmp_path / "report.html").read_text("utf-8")
+    assert snapshot_of((tmp_path / "report.html").read_text("utf-8"))["episodes"]["4"]["pictures"]
 
 
 def test_lerobot_gives_the_findings_of_its_local_copy(cli, tmp_path, upload):

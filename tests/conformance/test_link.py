@@ -51,6 +51,8 @@ def assert_same_item(ours, theirs):
     assert ours.keys() == theirs.keys()
     for key, value in theirs.items():
         if isinstance(value, np.ndarray):
+            if value.ndim > 2 and (ours[key].dtype, value.dtype) == (np.uint8, np.float32):
+                value = np.rint(value * 255).astype(np.uint8)  # lerobot heeds `return_uint8` only for video.
             assert (ours[key].dtype, ours[key].shape) == (value.dtype, value.shape), key
         np.testing.assert_array_equal(ours[key], value, key)
 
@@ -86,7 +88,7 @@ def test_items_equal_those_of_a_converted_copy(cli, samples, tmp_path):
             requests += [{"call": "items", "folder": tmp_path / name / side, **options} for side in ("link", "copy")]
     answers = ask(requests)
     for request, ours, theirs in zip(requests[::2], answers[::2], answers[1::2], strict=True):
-        print(request)
+        print(request)  # It is shown if the test fails.
         assert ours["length"] == theirs["length"]
         for index, item in theirs["items"].items():
             assert_same_item(ours["items"][index], item)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from refold.check.block import BlockResult
-from refold.check.findings import Finding
+from refold.check.findings import CODES, Finding, Fix
 from refold.check.values import time_series
 from refold.data.dataset import Dataset
 from refold.data.field import Role
@@ -95,7 +96,7 @@ class Listing:
         }
 
     def marks_of(self, position: int) -> Iterator[dict[str, Any]]:
-        return map(self.describe, list(self.marks.get(position, ())))
+        return (self.describe(_with_own_fix(mark)) for mark in list(self.marks.get(position, ())))
 
 
 def describe_finding(finding: Finding, position: int | None) -> dict[str, Any]:
@@ -112,6 +113,13 @@ def describe_finding(finding: Finding, position: int | None) -> dict[str, Any]:
         "fix": fix
         and {"line": fix.line if len(fix.line) <= _LONGEST_FIX else None, "where": fix.where, "advice": fix.advice},
     }
+
+
+def _with_own_fix(mark: Finding) -> Finding:
+    """The check words a fix once for all episodes. On one episode's page, the fix is for that one."""
+    if mark.fix or not mark.can_filter or "episodes" not in (CODES[mark.code].leave_out or ""):
+        return mark
+    return replace(mark, fix=Fix.of({"filter": {"episodes": {mark.split: [mark.episode]}, "exclude": True}}))
 
 
 def _spot(finding: Finding) -> tuple[Any, ...]:

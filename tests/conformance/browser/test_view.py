@@ -14,7 +14,7 @@ import refold
 from tests.check.planting import STATE, sound_episode, write
 from tests.conformance import test_lerobot
 from tests.numbered import FRONT, WRIST, number_in, write_numbered
-from tests.support import contents
+from tests.support import contents, psnr
 
 
 def at_frame(page, frame):
@@ -66,8 +66,9 @@ def test_a_real_sample_is_curated_and_lerobot_reads_the_result(page, view, cli, 
     for index, item in answer["items"].items():
         expected = frames[index][0].frame(frames[index][1])
         assert item["task"] == ('stack: the "red" cup # now' if index < 21 else expected["task"])
-        for key in ("action", *(key for key in item if "images" in key)):
-            np.testing.assert_array_equal(item[key], expected[key])
+        np.testing.assert_array_equal(item["action"], expected["action"])
+        least = 35 if index < 21 else np.inf  # Only the episode that was cut is encoded again.
+        assert all(psnr(item[key], expected[key]) >= least for key in item if "images" in key)
     assert [bool(episode["episode/success"]) for episode in refold.open(run[3])] == [True, False]
     assert contents(source) == before
 
@@ -97,7 +98,7 @@ def test_with_a_recipe_the_same_frame_is_shown_before_and_after(page, view, tmp_
         "trim: {start: 3}",
         f"window: {{keys: [{FRONT}], history: 2, future: 2}}",
         "resize: {size: [32, 48]}",
-        "clip: {keys: [action], range: [-1, 15]}",
+        "clip: {keys: [action], max: 15}",
     ]
     viewer = view(write_numbered(tmp_path / "data", [20]), *(part for step in steps for part in ("-t", step)))
     page.goto(f"{viewer.address}#episode=0&frame=9")

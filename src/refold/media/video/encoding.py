@@ -112,7 +112,14 @@ def encode(frames: Iterable[av.VideoFrame], settings: Settings) -> bytes:
             for number, frame in enumerate(frames):
                 frame.pts, frame.time_base = number, 1 / rate
                 frame.pict_type = av.video.frame.PictureType.NONE
-                container.mux(stream.encode(frame))
+                container.mux(_timed(stream.encode(frame), settings))
         finally:  # SVT-AV1 complains about a stream that was not ended.
-            container.mux(stream.encode())
+            container.mux(_timed(stream.encode(), settings))
     return file.getvalue()
+
+
+def _timed(packets: list[Any], settings: Settings) -> list[Any]:
+    """Of a video with under three frames, x265 takes the decoding times from stray memory. Ours has no B-frames."""
+    for packet in packets if settings.codec == "hevc" else ():
+        packet.dts = packet.pts
+    return packets
