@@ -27,6 +27,7 @@ format: $(READY)
 docs: $(READY)
 	$(BIN)/python -m scripts.write_reference
 	$(BIN)/python -m scripts.write_api
+	$(BIN)/python -m scripts.draw_speed
 
 conformance: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/conformance --ignore tests/conformance/scale \
