@@ -58,6 +58,8 @@ TRAINER = (
     "nvidia-ml-py==13.620.70 python-dotenv==1.2.5 python-multipart==0.0.37 starlette==1.11.2 uvicorn==0.58.0 "
     "uvloop==0.24.0 watchfiles==1.3.0 websockets==17.4"
 )
+# What converters of recordings need beyond that environment.
+CONVERTER = "h5py==3.16.0 rosbags==0.11.9 apsw lz4 ruamel.yaml zstandard"
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"
 TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator h5py"
@@ -162,6 +164,11 @@ def lance_python():
 def transformers_python():
     """The Python that has lerobot 0.7.1 with transformers and SciPy, and the variables to run it with."""
     return _laid_over_lerobot("lerobot-transformers", TRANSFORMERS)
+
+
+def converter_python():
+    """The Python that has lerobot 0.7.1 with h5py and rosbags, and the variables to run it with."""
+    return _laid_over_lerobot("lerobot-converter", CONVERTER)
 
 
 def trainer_python():

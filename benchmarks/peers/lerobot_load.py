@@ -1,8 +1,9 @@
-"""lerobot's DataLoader, set up as its trainer does: lerobot_load.py SOURCE BATCH_SIZE plain|augmented.
+"""lerobot's DataLoader, set up as its trainer does: lerobot_load.py SOURCE BATCH_SIZE plain|augmented|link.
 
 The source's metadata chooses the back end. Both fetch a batch in one call, through `__getitems__`.
 """
 
+import importlib
 import sys
 
 import torch
@@ -14,6 +15,7 @@ from turns import take_turns
 FPS, ACTIONS, SIZE = 30, 50, (224, 224)
 WORKERS = 2  # One for each core.
 TRANSFORMS = {
+    "link": None,  # Its recipe has resized them.
     "plain": v2.Resize(SIZE, antialias=True),
     # The crop is also the resize, so that a picture is resampled once, and its colours change at the small size.
     "augmented": v2.Compose(
@@ -23,6 +25,8 @@ TRANSFORMS = {
 
 
 def batch_sizes(source, batch_size, transform):
+    if transform == "link":
+        importlib.import_module("refold.lerobot")
     dataset = LeRobotDataset(
         "local/x",
         root=source,

@@ -84,7 +84,7 @@ def gr00t(statistics, _):
     def serve(picture, state, task, predicted):
         small = cv2.resize(picture, (341, 256), interpolation=cv2.INTER_AREA)
         inputs = {
-            "camera": cv2.resize(small[6:249, 9:332], (341, 256), interpolation=cv2.INTER_AREA),
+            "camera": cv2.resize(small[6:249, 9:332], (340, 256), interpolation=cv2.INTER_AREA),
             "state": widened(((state - state_low) * state_scale - 1).clip(-1, 1), 132),
             "state_dim_mask": real,
             "task": punctuation.sub("", task.lower()),

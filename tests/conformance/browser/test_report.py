@@ -37,7 +37,7 @@ def assert_at(page, episode, frame):
     values = page.locator('[data-key="action"] .dim b')
     expect(values.first).not_to_be_empty()
     assert list(map(float, values.all_inner_texts())) == pytest.approx(EPISODES[episode]["action"][frame], rel=0.01)
-    return page.locator(".screen img").first.get_attribute("src")
+    return page.locator(".screen canvas").first.screenshot()
 
 
 def test_a_finding_opens_its_episode_at_its_frame(page, report):

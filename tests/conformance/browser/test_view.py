@@ -22,7 +22,7 @@ def at_frame(page, frame):
 
 
 def numbers_on_screen(page):
-    shots = (Image.open(io.BytesIO(screen.screenshot())) for screen in page.locator(".screen img").all())
+    shots = (Image.open(io.BytesIO(screen.screenshot())) for screen in page.locator(".screen canvas").all())
     return [number_in(np.asarray(shot.convert("RGB"))) for shot in shots]
 
 

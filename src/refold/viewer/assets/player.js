@@ -1,7 +1,9 @@
 // One episode. The number, the pictures and the plots change together, once every picture of a frame is ready.
 const AHEAD = 16;
 const BATCH = 8;
-const KEPT_PICTURES = 240;
+const KEPT_PICTURES = 48;
+const MOST_LAG_SECONDS = 0.25;
+const SCREEN_RATE = 60;
 const SPEEDS = [0.25, 0.5, 1, 2, 4];
 const PLAY = "M5 3l8 5-8 5z";
 const PAUSE = "M4 3h3v10H4zM9 3h3v10H9z";
@@ -26,11 +28,13 @@ class Reel {
     }
   }
 
-  async element({ url, why }) {
-    if (!url) return h("p", {}, prose(why));
-    const image = h("img", { src: url, alt: "", draggable: "false" });
-    await image.decode().finally(() => URL.revokeObjectURL(url));
-    return image;
+  /** A bitmap is ready in half the time of an image element. */
+  async element({ jpeg, why }) {
+    if (!jpeg) return h("p", {}, prose(why));
+    const bitmap = await createImageBitmap(asBlob(jpeg));
+    const canvas = h("canvas", { width: bitmap.width, height: bitmap.height });
+    canvas.getContext("bitmaprenderer").transferFromImageBitmap(bitmap);
+    return canvas;
   }
 
   at(frame) {
@@ -150,7 +154,9 @@ const player = {
   clipping({ key, step, names, frames, most, unit, isInSourceUnits }) {
     const units = isInSourceUnits ? unit || "the recording's units" : "the units that this step gets";
     const rows = names.map((name, dim) => frames[dim] > 0 && h("li", {}, h("b", {}, name || "value"), ` in ${counted(frames[dim], "frame")}, by up to ${number(most[dim])}`));
-    return h("div.notice.warning.clipping", {}, h("p", {}, prose(`${step} clips \`${key}\`, in ${units}:`)), h("ul", {}, rows));
+    const count = rows.filter(Boolean).length;
+    const summary = prose(`${step} clips ${counted(count, "dimension")} of \`${key}\`, in ${units}`);
+    return h("details.notice.warning.clipping", { open: count <= 6 }, h("summary", {}, summary), h("ul", {}, rows));
   },
 
   scrubOn(node) {
@@ -271,14 +277,17 @@ const player = {
   async play() {
     const [turn, last] = [(this.playing = {}), this.episode.length - 1];
     fill(this.playButton, icon(PAUSE)).setAttribute("aria-label", "Pause");
-    let [time, before] = [this.wanted >= last ? 0 : this.wanted, performance.now()];
+    let frame = this.wanted >= last ? 0 : this.wanted;
+    let [due, before] = [frame, performance.now()];
     while (this.playing === turn) {
-      if (!this.stops) for (const reel of this.reels) reel.readAhead(Math.floor(time));
-      if (Math.floor(time) !== this.frame) await this.seek(Math.floor(time));
-      if (time >= last) return this.playing === turn && this.pause();
+      if (!this.stops) for (const reel of this.reels) reel.readAhead(frame);
+      if (frame !== this.frame) await this.seek(frame);
+      if (frame >= last) return this.playing === turn && this.pause();
       const now = await new Promise(requestAnimationFrame);
-      // When pictures come late it slows down, and does not race to catch up.
-      time = Math.min(last, time + (clamp(now - before, 0, 100) / 1000) * (about.fps ?? 10) * this.speed);
+      // It skips only the frames that a screen is too slow for. After late pictures it catches up, but not by much.
+      const rate = (about.fps ?? 10) * this.speed;
+      due = Math.min(last, frame + 1 + rate * MOST_LAG_SECONDS, due + (Math.max(0, now - before) / 1000) * rate);
+      frame = Math.min(Math.floor(due), frame + Math.ceil(rate / SCREEN_RATE));
       before = now;
     }
   },

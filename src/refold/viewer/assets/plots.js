@@ -1,7 +1,7 @@
 // Numbers over time. A line has at most two points for each of its buckets, the least and the greatest, so it keeps
 // every spike however long the episode is.
 const BUCKETS = 500;
-const SPLIT_UP_TO = 16;
+const SPLIT_UP_TO = 32;
 const hues = new Map();
 const plotChoices = new Map(); // By group: whether it is split, and which dimension is shown alone. They outlast an episode.
 
@@ -12,10 +12,7 @@ function colourOf(name) {
 }
 
 function columnsOf({ data, names }) {
-  const text = atob(data);
-  const bytes = new Uint8Array(text.length);
-  for (let position = 0; position < text.length; position++) bytes[position] = text.charCodeAt(position);
-  const values = new Float32Array(bytes.buffer);
+  const values = new Float32Array(fromBase64(data));
   const rows = values.length / names.length;
   return names.map((_, dim) => values.subarray(dim * rows, (dim + 1) * rows));
 }

@@ -51,7 +51,15 @@ async function ask(path, body) {
 }
 
 const askJson = async (path, body) => (await ask(path, body)).json();
-const asUrl = (bytes) => URL.createObjectURL(new Blob([bytes], { type: "image/jpeg" }));
+
+function fromBase64(data) {
+  const text = atob(data);
+  const bytes = new Uint8Array(text.length);
+  for (let position = 0; position < text.length; position++) bytes[position] = text.charCodeAt(position);
+  return bytes.buffer;
+}
+
+const asBlob = (bytes) => new Blob([bytes], { type: "image/jpeg" });
 
 const live = {
   has: () => true,
@@ -59,14 +67,14 @@ const live = {
   marks: (position) => askJson(`/marks/${position}`),
   async thumbnail(position) {
     const bytes = await (await ask(`/thumbnail/${position}`)).arrayBuffer();
-    return bytes.byteLength ? asUrl(bytes) : null;
+    return bytes.byteLength ? URL.createObjectURL(asBlob(bytes)) : null;
   },
-  /** For each frame `{url}`, or else `{why}`. */
+  /** For each frame `{jpeg}`, or else `{why}`. */
   async pictures(position, camera, start, count) {
     const data = await (await ask(`/frames/${position}/${camera}/${start}/${count}`)).arrayBuffer();
     let end = 4 + new DataView(data).getUint32(0, true);
     const entries = JSON.parse(new TextDecoder().decode(data.slice(4, end)));
-    return entries.map((entry) => (typeof entry === "string" ? { why: entry } : { url: asUrl(data.slice(end, (end += entry))) }));
+    return entries.map((entry) => (typeof entry === "string" ? { why: entry } : { jpeg: data.slice(end, (end += entry)) }));
   },
 };
 
@@ -77,7 +85,7 @@ const embedded = {
   thumbnail: async (position) => snapshot.episodes[position]?.thumbnail,
   async pictures(position, camera, frame) {
     const entry = snapshot.episodes[position].pictures[frame][camera];
-    return [entry.startsWith("data:image/jpeg;base64,") ? { url: entry } : { why: entry }];
+    return [entry.startsWith("data:image/jpeg;base64,") ? { jpeg: fromBase64(entry.split(",")[1]) } : { why: entry }];
   },
 };
 
