@@ -18,9 +18,7 @@ def main():
         write_demo(as_location(folder / "reach"), as_location(folder / "recipe.yaml"))
         with viewing("reach", "--port=0", "--fps=10", *STEPS, folder=folder) as viewer:
             for episode, frame, keys in ((3, 0, "fd"), (0, 0, "s"), (1, 0, "s"), (2, 15, "s]"), (2, 4, "")):
-                page.goto(
-                    f"{viewer.address.partition('?')[0] if episode != 3 else viewer.address}#episode={episode}&frame={frame}"
-                )
+                page.goto(f"{viewer.address}#episode={episode}&frame={frame}")
                 page.wait_for_timeout(1000)
                 page.keyboard.type(keys)
             page.screenshot(path=PICTURE)

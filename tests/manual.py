@@ -29,8 +29,15 @@ def blocks_of(page):
     return [(language, (name := FILE_NAME.match(text)) and name[1], text) for language, text in found]
 
 
-def run_examples(page, folder):
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+def run_examples(page, folder, python=None, variables=None):
+    """Returns what they printed. With another `python`, its programs are on the path too, and there is no network."""
+    programs = [str(Path(python or sys.executable).parent), *[str(folder)] * bool(python)]
+    if python:  # refold is on its path, but is not installed there.
+        Path(folder, "refold").write_text(f'#!/bin/sh\nexec {python} -m refold "$@"\n')
+        Path(folder, "refold").chmod(0o755)
+    environment = {**os.environ, **(variables or {}), "PATH": os.pathsep.join([*programs, os.environ["PATH"]])}
     script = f"BLOCKS = {blocks_of(page)!r}\n{RUNNER}"
-    done = subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
+    command = [ROOT / "scripts/offline", python] if python else [sys.executable]
+    done = subprocess.run([*command, "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout + done.stderr

@@ -14,8 +14,10 @@ from scripts.write_reference import PAGE, reference
 from tests.manual import ROOT, blocks_of, run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Those of scale.md need a bucket and a cluster, and run in conformance/scale.
-RUNNABLE = [p for p in PAGES if {"sh", "python"} & {block[0] for block in blocks_of(p)} and p.name != "scale.md"]
+IN_CONFORMANCE = ("scale.md", "tutorial.md")  # They need a bucket and a cluster, and lerobot.
+RUNNABLE = [
+    p for p in PAGES if {"sh", "python"} & {block[0] for block in blocks_of(p)} and p.name not in IN_CONFORMANCE
+]
 WITH_EXAMPLES = [
     ".".join(file.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
     for file in sorted((ROOT / "src").rglob("*.py"))

@@ -25,6 +25,7 @@ transforms:              # run everywhere: rewrite, training, robot
 """
 
 _FOCAL_LENGTH = 300.0
+_WAITING_FRAMES = 12
 _DISTANCE = 1.6
 _BASE = np.array([0.0, 0.5])
 _BALLS = {"red": (214, 69, 65), "green": (67, 160, 71), "blue": (47, 111, 222)}
@@ -64,6 +65,20 @@ def demo_dataset(train: int = 10, val: int = 2) -> Dataset:
     return Dataset(
         MemoryReader("reach", _SCHEMA.with_guessed_roles(), {"train": episodes[:train], "val": episodes[train:]})
     )
+
+
+def flawed_dataset() -> Dataset:
+    """For the tutorial: the arm waits before each take, and in one take the camera was covered."""
+    keys = ("observation/image", "observation/state", "action")
+    episodes = []
+    for number in (number for number in range(10) if number % 4 != 3):
+        take = _episode(number)
+        own = {key: np.concatenate([[take[key][0]] * _WAITING_FRAMES, take[key]]) for key in keys}
+        own["action"][:_WAITING_FRAMES] = own["observation/state"][0]
+        episodes.append({**own, "language_instruction": take["language_instruction"]})
+    episodes[5]["observation/image"][:] = 0
+    schema = Schema((_SCHEMA[key] for key in episodes[0]), fps=10)
+    return Dataset(MemoryReader("recording", schema.with_guessed_roles(), {"train": episodes}))
 
 
 def _episode(number: int) -> dict[str, Any]:

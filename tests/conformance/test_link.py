@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 import refold
 from scripts.environments import OFFLINE, ROOT, run_offline, trainer_python
 from tests.linking.test_link import poses
-from tests.manual import run_examples
+from tests.manual import blocks_of, run_examples
 from tests.numbered import FRONT, write_numbered
 from tests.own_data import write_session
 from tests.recorded import write_aloha
@@ -164,5 +164,15 @@ def test_training_on_a_link_equals_training_on_a_copy_and_its_checkpoint_runs(cl
     np.testing.assert_allclose(relative["ours"], relative["theirs"] + relative["raw"]["observation.state"], atol=1e-5)
 
 
+def test_the_printed_line_runs_though_the_source_has_depth(cli, samples, tmp_path):
+    said = succeed(cli, "link", samples / "data/lerobot/synth_image_depth_v30", tmp_path / "link")
+    assert "the command leaves out" in said.err
+    assert len(train(said.out.splitlines()[-1], tmp_path / "run")) == 4
+
+
 def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
-    run_examples(ROOT / "docs/tutorial.md", tmp_path, *trainer_python())
+    page, (python, variables) = ROOT / "docs/tutorial.md", trainer_python()
+    printed = run_examples(page, tmp_path, python, {**variables, "HF_HOME": str(tmp_path / "home")})
+    for language, _, text in blocks_of(page):
+        for part in text.split("...\n") if language == "output" else ():
+            assert part.strip("\n") in printed

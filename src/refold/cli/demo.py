@@ -18,11 +18,12 @@ def demo(
 
     It rewrites the dataset, writes a report on it, and says what to try next."""
     from refold.check.check import Check
-    from refold.demo import write_demo
+    from refold.demo import flawed_dataset, write_demo
     from refold.engines.threads import Threads
     from refold.formats import opening
     from refold.recipe.recipe import Recipe
     from refold.rewriting.planning import plan_job
+    from refold.rewriting.rewrite import rewrite
     from refold.storage import as_location
     from refold.viewer.report import Report
 
@@ -30,7 +31,9 @@ def demo(
     source, recipe_file, dest = root / "reach", root / "recipe.yaml", root / "reach_small"
     write_demo(source, recipe_file)
     dataset = opening.open(source)
-    say(f"Made {source}: {counted(len(dataset), 'episode')} of a simulated arm, as RLDS.\n")
+    say(f"Made {source}: {counted(len(dataset), 'episode')} of a simulated arm, as RLDS.")
+    rewrite(flawed_dataset(), str(root / "recording"), to="rlds", overwrite=True)
+    say(f"Made {root / 'recording'}: the same arm with two faults, for the tutorial.\n")
     say(f"Its recipe is {recipe_file}:\n\n{recipe_file.read().decode(errors='replace')}")
     recipe, report = Recipe.load(str(recipe_file)), root / "report.html"
     job = plan_job(dataset, dest, recipe)

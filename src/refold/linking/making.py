@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 
 from refold.data.dataset import Progress
+from refold.data.field import Field
 from refold.data.history import LINK_FILE, LINK_OWNER
 from refold.errors import UsageError, listing, warn
+from refold.formats.lerobot.convert import is_picture
 from refold.formats.lerobot.layout import INFO_FILE
 from refold.linking.chunks import Offsets
 from refold.linking.frames import LinkedFrames
@@ -19,6 +22,7 @@ from refold.rewriting.planning import refuse_overlap, require_rate
 from refold.storage import Location
 from refold.storage.location import final_name
 
+_STATES = {"observation.state": "STATE", "observation.environment_state": "ENV"}
 _DIFFUSION_HORIZON_STEP = 8  # Its U-Net halves the chunk three times.
 
 
@@ -58,8 +62,8 @@ def _warnings(frames: LinkedFrames) -> Iterator[str]:
     yield from frames.conversion.notes
     yield from (f"the link leaves out {loss}." for loss in frames.conversion.losses)
     per_frame = {key: field for key, field in frames.schema.items() if not field.per_episode}
-    if texts := [key for key, field in per_frame.items() if key.startswith("observation") and not field.is_numeric]:
-        yield f"lerobot's policies take every observation for numbers, and {listing(texts)} is text. `drop` it."
+    if unfit := _unfit_inputs(frames):
+        yield f"lerobot's policies take only RGB pictures and numbers, so the command leaves out {listing(unfit)}."
     if "action" not in per_frame:
         yield "lerobot's policies need an 'action', and no field has that role. Say which with `fields:`."
     if not any(field.kind == "image" or key == "observation.environment_state" for key, field in per_frame.items()):
@@ -80,9 +84,26 @@ def training_command(folder: Location, frames: LinkedFrames) -> list[str]:
         "dataset.root": folder.resolve(),
         "dataset.discover_packages_path": "refold.lerobot",
         **{f"policy.{name}": value for name, value in (_policy_options(frames) or {"type": "act"}).items()},
+        **({"policy.input_features": json.dumps(_usual_inputs(frames))} if _unfit_inputs(frames) else {}),
         "policy.push_to_hub": "false",
     }
     return ["lerobot-train", *(f"--{name}={value}" for name, value in options.items())]
+
+
+def _is_rgb(field: Field) -> bool:
+    return field.kind == "image" and field.channels == 3
+
+
+def _unfit_inputs(frames: LinkedFrames) -> list[str]:
+    """The trainer would give a policy every picture and observation."""
+    fields = (field for field in frames.schema.values() if not field.per_episode and not _is_rgb(field))
+    return [f.key for f in fields if is_picture(f) or (f.key.startswith("observation") and not f.is_numeric)]
+
+
+def _usual_inputs(frames: LinkedFrames) -> dict[str, object]:
+    cameras = {key: ("VISUAL", (3, *f.fixed_shape[:2])) for key, f in frames.schema.items() if _is_rgb(f)}
+    states = {key: (own, frames.schema[key].shape or (1,)) for key, own in _STATES.items() if key in frames.schema}
+    return {key: {"type": own, "shape": shape} for key, (own, shape) in (cameras | states).items()}
 
 
 def _policy_options(frames: LinkedFrames) -> Mapping[str, object] | None:
