@@ -67,6 +67,17 @@ def write_demos(path, count=12, of_data=None, of_demo=None, camera="agentview_im
     return path
 
 
+def write_robotwin(folder):
+    for name in ("data", "instructions"):
+        (folder / name).mkdir(parents=True)
+    for n in range(2):
+        with h5py.File(folder / f"data/episode{n}.hdf5", "w") as file:
+            file["observation/head_camera/rgb"] = np.array([encoded(picture(9 * n + t)[..., ::-1]) for t in range(3)])
+            file["joint_action/vector"] = numbers(n, 3, 14)
+        (folder / f"instructions/episode{n}.json").write_text(json.dumps({"seen": [f"lift {n}", "raise it"]}))
+    return folder
+
+
 class Bag:
     """`kind` is among CONTAINERS. Messages are given as keywords, and the header's stamp is by default the log's."""
 

@@ -12,6 +12,7 @@ from refold.recipe.files import parse_yaml
 from scripts import write_api
 from scripts.write_reference import PAGE, reference
 from tests.manual import ROOT, blocks_of, run_examples
+from tests.manual_inputs import INPUTS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IN_CONFORMANCE = ("scale.md", "tutorial.md")  # They need a bucket and a cluster, and lerobot.
@@ -38,6 +39,8 @@ def test_the_examples_run(page, demo, tmp_path, request):
     if re.search(r"tokenizer\W+[\w-]+/[\w.-]+", "".join(text for kind, _, text in blocks_of(page) if kind != "text")):
         request.getfixturevalue("samples")  # It downloads a tokenizer, which a bare `make test` must not need.
     shutil.copytree(demo, tmp_path / "refold-demo")
+    if page.name in INPUTS:
+        INPUTS[page.name](tmp_path, request.getfixturevalue("samples") / "data")
     run_examples(page, tmp_path)
 
 

@@ -8,7 +8,7 @@ import refold
 from refold import RefoldError, RefoldWarning
 from refold.testing import check_format
 from tests.numbered import number_in
-from tests.recorded import encoded, numbers, picture, write_aloha, write_demos
+from tests.recorded import encoded, numbers, picture, write_aloha, write_demos, write_robotwin
 from tests.support import contents
 
 HIGH = "observations/images/cam_high"
@@ -83,14 +83,7 @@ def test_isaac_labs_quaternions_depend_on_its_version(tmp_path, version, form):
 
 
 def test_robotwin_has_swapped_jpegs_as_strings_and_instructions_beside(tmp_path):
-    for name in ("data", "instructions"):
-        (tmp_path / "task" / name).mkdir(parents=True)
-    for n in range(2):
-        with h5py.File(tmp_path / f"task/data/episode{n}.hdf5", "w") as file:
-            file["observation/head_camera/rgb"] = np.array([encoded(picture(9 * n + t)[..., ::-1]) for t in range(3)])
-            file["joint_action/vector"] = numbers(n, 3, 14)
-        (tmp_path / f"task/instructions/episode{n}.json").write_text(json.dumps({"seen": [f"lift {n}", "raise it"]}))
-    dataset = refold.open(tmp_path / "task", fps=15)
+    dataset = refold.open(write_robotwin(tmp_path / "task"), fps=15)
     assert shown(dataset[1], "observation/head_camera/rgb") == [9, 10, 11]
     refold.rewrite(dataset, tmp_path / "out", refold.Recipe.from_dict(["action_from_state"]), to="lerobot")
     episode = refold.open(tmp_path / "out")[1]
