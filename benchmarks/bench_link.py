@@ -1,7 +1,9 @@
 """lerobot's own DataLoader and trainer on a link, beside the same on the dataset. It needs REFOLD_SAMPLES."""
 
 import json
+import os
 import re
+import shutil
 import statistics
 import subprocess
 
@@ -55,4 +57,6 @@ def main():
     link, cache = loading("desk", 32, 5, "--cache", "-t", json.dumps(RESIZE))
     training("the link of desk", cache, f"--dataset.root={link}", "--dataset.discover_packages_path=refold.lerobot")
     resizing = [f"--dataset.image_transforms.{own}" for own in ("enable=true", f"tfs={json.dumps(RESIZING)}")]
-    training("desk", cache, f"--dataset.root={lerobot_workload('desk')}", *resizing)
+    desk = shutil.copytree(lerobot_workload("desk"), fresh("desk"), copy_function=os.link)
+    shutil.copy(link / "meta/stats.json", desk / "meta")  # The trainer needs some, and the workload has none.
+    training("desk", cache, f"--dataset.root={desk}", *resizing)

@@ -59,7 +59,7 @@ TRAINER = (
     "uvloop==0.24.0 watchfiles==1.3.0 websockets==17.4"
 )
 # What converters of recordings need beyond that environment.
-CONVERTER = "h5py==3.16.0 rosbags==0.11.9 apsw lz4 ruamel.yaml zstandard"
+CONVERTER = "h5py==3.16.0 rosbags==0.11.9 apsw backports.zstd lz4 ruamel.yaml"
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"
 TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator h5py"

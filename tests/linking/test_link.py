@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -16,6 +17,7 @@ from refold.linking.items import Items
 from refold.linking.reader import open_link
 from refold.storage import as_location
 from tests.numbered import FRONT, number_in, read_json, write_numbered
+from tests.recorded import write_demos
 from tests.support import contents, recipe
 
 FROZEN = Path(__file__).parents[1] / "frozen"
@@ -178,3 +180,12 @@ def test_a_link_of_version_1_still_opens(tmp_path):
     np.testing.assert_allclose(
         found.mean(axis=(0, 1)), read_json(folder / "meta/stats.json")["action"]["mean"], atol=1e-6
     )
+
+
+def test_the_command_gives_the_policy_no_later_picture_and_several_states_are_told_of(cli, tmp_path):
+    with h5py.File(write_demos(tmp_path / "demos.hdf5", 1), "a") as file:
+        file["data/demo_0/next_obs/agentview_image"] = file["data/demo_0/obs/agentview_image"][:]
+    step = " ".join(link(cli, tmp_path / "demos.hdf5")[1].err.split()).partition("To join them, add -t '")[2]
+    line = shlex.split(link(cli, tmp_path / "demos.hdf5", step.partition("'")[0])[1].out.splitlines()[-1])
+    inputs = json.loads(next(word for word in line if "input_features" in word).partition("=")[2])
+    assert [own["shape"] for own in inputs.values()] == [[3, 64, 96], [7]] and "next" not in str(inputs)

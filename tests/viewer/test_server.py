@@ -60,6 +60,7 @@ def test_only_its_own_page_may_ask_and_only_with_the_token_write(viewer):
     for headers in ({"Host": f"example.org:{port}"}, {"Origin": "http://example.org"}, {"Origin": "null"}):
         assert ask(viewer, "/episodes", **headers)[0] == ask(viewer, write, DROP, **headers)[0] == 403
     assert ask(viewer, "/edits", DROP)[0] == ask(viewer, "/edits?token=wrong", DROP)[0] == 403
+    assert ask(viewer, write, DROP, **{"X-Refold-Subject": "of an earlier viewer on this port"})[0] == 409
     assert not viewer.edits.file.exists()
     assert ask(viewer, write, DROP, Origin=f"http://{host}:{port}")[0] == 200 and viewer.edits.file.exists()
 
@@ -122,6 +123,14 @@ def test_edits_are_a_recipe_and_each_can_be_undone(source):
 def test_an_instruction_stays_text(source, text):
     edits_of(source).apply([{"episodes": [1], "set": {"instruction": text}}])
     assert [episode["task"][0] for episode in refold.open(edited(source))] == ["task 0", text, "task 0", "task 1"]
+
+
+def test_edits_are_never_applied_twice(cli, source):
+    (file := edits_of(source)).apply(DROP)
+    assert (
+        "has edits already"
+        in cli("run", source, source.parent / "out", "--recipe", file.file, "--edits", file.file).err
+    )
 
 
 def test_two_viewers_lose_none_of_each_others_edits(source):

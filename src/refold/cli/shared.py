@@ -138,6 +138,7 @@ def build_recipe(
     recipe = Recipe() if file is None else Recipe.load(file, **options)
     if edits is not None:
         # The edits count the source's frames, so they come first. A fix was found on the data as `prepare` left it.
+        refuse_more_edits(recipe)
         own = Recipe.load(edits)
         prepare, transforms = (
             (*own.prepare[:1], *recipe.prepare, *own.prepare[1:]),
@@ -173,3 +174,10 @@ def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) ->
         if what := "a folder" if file.is_folder() else taken.get(file.resolve()):
             raise UsageError(f"{file} is {what}. Choose another name for the output.")
         taken[file.resolve()] = "another output already"
+
+
+def refuse_more_edits(recipe: Recipe) -> None:
+    from refold.errors import UsageError
+
+    if any(step.transform.step_name == "edit_episodes" for step in recipe.steps):
+        raise UsageError("the recipe has edits already, and a second set would count other frames. Pass it as --edits.")

@@ -38,6 +38,7 @@ def view(
     What you decide is saved at once as a recipe, which `refold run` and `refold link` apply. The source stays as it is.
     """
     from refold.rewriting.planning import at_rate
+    from refold.storage import as_location
     from refold.viewer.edits import EditsFile, edits_location
     from refold.viewer.server import Viewer
     from refold.viewer.session import Session
@@ -47,8 +48,12 @@ def view(
         dataset = at_rate(shared.open_source(source, split, read_options, anonymous, fps), fps)
     file = EditsFile(edits_location(edits, dataset), dataset)
     session = Session(dataset, built, [warning for warning in heard if isinstance(warning, RefoldWarning)])
-    is_own = bool(recipe or steps) and not session.has_checkpoint
-    recipes = {"--recipe": [recipe], "-t": steps, "--edits": [file.file]} if is_own else {"--recipe": [file.file]}
+    recipes: dict[str, Iterable[object] | None] = {"--recipe": [file.file]}
+    if recipe and as_location(recipe).resolve() == file.file.resolve():
+        recipes["-t"] = steps
+    elif (recipe or steps) and not session.has_checkpoint:
+        shared.refuse_more_edits(built)
+        recipes = {"--recipe": [recipe], "-t": steps, "--edits": [file.file]}
     reading: dict[str, Iterable[object] | None] = {
         "--split": [split],
         "--fps": [fps],
@@ -63,6 +68,8 @@ def view(
         "run": shlex.join(["refold", "run", source, f"{name}-edited", *arguments, *to]),
         "link": shlex.join(["refold", "link", source, f"{name}-link", *arguments, *rate]),
     }
+    if dataset.reader.format == "link":
+        del commands["link"]
     with Viewer(session, file, commands, port) as viewer, suppress(KeyboardInterrupt):
         say(viewer.address)
         say(f"Edits are saved in {file.file}. Press Ctrl-C to stop.", sys.stderr)

@@ -21,7 +21,7 @@ from refold.storage import as_location
 from refold.utils.threads import keep_freed_memory
 
 
-class LinkReader(BaseDatasetReader):  # type: ignore[misc]
+class TrainersReader(BaseDatasetReader):  # type: ignore[misc]
     """Each process opens the source for itself, so that no decoder or lock crosses a fork."""
 
     def __init__(
@@ -128,4 +128,4 @@ def localize_root(repo_id: str | None, root: object, *_: Any, **__: Any) -> NoRe
     raise FileNotFoundError("a link is a folder on this machine")
 
 
-DATASET_READER = LinkReader
+DATASET_READER = TrainersReader

@@ -63,7 +63,13 @@ def _warnings(frames: LinkedFrames) -> Iterator[str]:
     yield from (f"the link leaves out {loss}." for loss in frames.conversion.losses)
     per_frame = {key: field for key, field in frames.schema.items() if not field.per_episode}
     if unfit := _unfit_inputs(frames):
-        yield f"lerobot's policies take only RGB pictures and numbers, so the command leaves out {listing(unfit)}."
+        yield f"a policy takes the present RGB pictures and numbers, so the command leaves out {listing(unfit)}."
+    states = [field.key for field in frames.plan.schema.with_role("state")]
+    if len(states) > 1 and "observation.state" not in per_frame:
+        yield (
+            "lerobot's policies read one 'observation.state', and would see none of these. To join them, add "
+            f"-t 'concat: {{keys: [{', '.join(states)}], into: state}}'."
+        )
     if "action" not in per_frame:
         yield "lerobot's policies need an 'action', and no field has that role. Say which with `fields:`."
     if not any(field.kind == "image" or key == "observation.environment_state" for key, field in per_frame.items()):
@@ -90,18 +96,20 @@ def training_command(folder: Location, frames: LinkedFrames) -> list[str]:
     return ["lerobot-train", *(f"--{name}={value}" for name, value in options.items())]
 
 
-def _is_rgb(field: Field) -> bool:
-    return field.kind == "image" and field.channels == 3
+def _cameras(frames: LinkedFrames) -> list[Field]:
+    """Not robomimic's pictures from after the action, which no robot has when it acts."""
+    later = {new for old, new in frames.conversion.keys.items() if old.startswith("next_obs/")}
+    return [f for f in frames.schema.values() if f.kind == "image" and f.channels == 3 and f.key not in later]
 
 
 def _unfit_inputs(frames: LinkedFrames) -> list[str]:
     """The trainer would give a policy every picture and observation."""
-    fields = (field for field in frames.schema.values() if not field.per_episode and not _is_rgb(field))
+    fields = (field for field in frames.schema.values() if not field.per_episode and field not in _cameras(frames))
     return [f.key for f in fields if is_picture(f) or (f.key.startswith("observation") and not f.is_numeric)]
 
 
 def _usual_inputs(frames: LinkedFrames) -> dict[str, object]:
-    cameras = {key: ("VISUAL", (3, *f.fixed_shape[:2])) for key, f in frames.schema.items() if _is_rgb(f)}
+    cameras = {field.key: ("VISUAL", (3, *field.fixed_shape[:2])) for field in _cameras(frames)}
     states = {key: (own, frames.schema[key].shape or (1,)) for key, own in _STATES.items() if key in frames.schema}
     return {key: {"type": own, "shape": shape} for key, (own, shape) in (cameras | states).items()}
 

@@ -10,6 +10,7 @@ import numpy as np
 from refold.data.column import ArrayColumn, Column, Reading
 from refold.data.dataset import Reader, Shard
 from refold.data.episode import Episode
+from refold.data.history import LINK_FILE
 from refold.data.splits import Span
 from refold.data.values import Array, Frames
 from refold.linking.frames import LinkedFrames
@@ -30,7 +31,7 @@ class LinkReader(Reader):
         self.name, self.location, self.folder, self.history = folder.name, folder, folder, record.history
         self.files = folder.files(deep=True)
         self.schema = self._frames.schema.without(["task_index"]).portable()
-        self.shards = {"train": [Shard(len(self._frames.episodes[0]), ())]}
+        self.shards = {"train": [Shard(len(self._frames.episodes[0]), (LINK_FILE,))]}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LinkReader, (self.folder,)

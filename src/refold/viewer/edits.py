@@ -6,7 +6,6 @@ import fcntl
 import json
 import os
 import re
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -48,7 +47,6 @@ class Change(Options):
 class EditsFile:
     def __init__(self, file: OnDisk, dataset: Dataset) -> None:
         self.file, self._dataset = file, dataset
-        self._lock = threading.Lock()
         self._fingerprint: str | None = None
         self._read()
 
@@ -101,9 +99,8 @@ class EditsFile:
         self.file.path.parent.mkdir(parents=True, exist_ok=True)
         folder = os.open(self.file.path.parent, os.O_RDONLY)
         try:
-            with self._lock:
-                fcntl.flock(folder, fcntl.LOCK_EX)
-                yield
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
         finally:
             os.close(folder)
 

@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from refold.errors import RefoldError, UsageError, redirect_warnings
+from refold.utils.fingerprint import fingerprint
 from refold.viewer.edits import EditsFile
 from refold.viewer.page import about, as_json, page_html
 from refold.viewer.session import Session
@@ -48,7 +49,9 @@ class Viewer(socketserver.ThreadingTCPServer):
         """Without a `port` it takes the usual one, or else any that is free."""
         self.session, self.edits, self.token = session, edits, secrets.token_urlsafe(18)
         dataset = session.dataset
-        shown = {"commands": commands, "editsFile": legible(str(edits.file), 1000)}
+        self.subject = fingerprint([str(dataset.reader.location.resolve()), dataset.spans, str(edits.file.resolve())])
+        """A tab may outlive its viewer, and must not take the next one on this port for its own."""
+        shown = {"commands": commands, "editsFile": legible(str(edits.file), 1000), "subject": self.subject}
         self.page = page_html(about(dataset, dataset.reader.name) | shown).encode()
         for tried in (USUAL_PORT, 0) if port is None else (port,):
             try:
@@ -108,6 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
             raise _Refusal(
                 HTTPStatus.FORBIDDEN, "Only the viewer's own page may ask. Open the address that it printed."
             )
+        if self.headers.get("X-Refold-Subject", self.server.subject) != self.server.subject:
+            raise _Refusal(HTTPStatus.CONFLICT, "This port now shows other data. Reload the page to see that.")
 
     def _read(self, url: Any) -> tuple[str, Any]:
         session, edits = self.server.session, self.server.edits

@@ -172,3 +172,13 @@ def test_a_corrupt_file_names_itself_and_can_be_skipped(cli, tmp_path, kind):
 def test_a_topic_that_is_misspelt_gets_a_suggestion(tmp_path):
     with pytest.raises(RefoldError, match="no topic /joint_state.*/joint_states"):
         joints_of(write_arm(tmp_path / "take", milliseconds=100), topics=["/joint_state"])
+
+
+def test_a_topic_that_cuts_the_episode_short_is_named(tmp_path):
+    with Bag(tmp_path / "take") as bag:
+        for now in range(0, 3001, 20):
+            bag.joints(START + now * MS, joints_at(now))
+            if now <= 500:
+                bag.image(START + now * MS, picture(now))
+    with pytest.warns(RefoldWarning, match="/cam/image_raw ends early, so 2.5 s of the other topics are left out"):
+        assert len(joints_of(bag.path, topics=["/joint_states", "/cam/image_raw"])) == 11

@@ -163,3 +163,21 @@ def test_a_shape_past_the_limits_is_refused_before_it_is_read(tmp_path):
 def test_it_is_a_source_only(cli, tmp_path):
     result = cli("run", aloha(tmp_path / "aloha"), tmp_path / "out")
     assert result.status and "--to" in result.err
+
+
+@pytest.mark.parametrize("to", ["lerobot", "rlds"])
+def test_a_suite_whose_scenes_differ_keeps_each_simulator_state(tmp_path, to):
+    (tmp_path / "suite").mkdir()
+    for width in (5, 8):
+        with h5py.File(write_demos(tmp_path / f"suite/task{width}.hdf5", 1), "a") as file:
+            file["data/demo_0/states"] = numbers(0, 3, width)
+    refold.rewrite(tmp_path / "suite", tmp_path / "out", to=to)
+    for episode, width in zip(refold.open(tmp_path / "out"), (5, 8), strict=True):
+        np.testing.assert_array_equal(episode["episode/states"], numbers(0, 3, width))
+
+
+def test_a_file_at_another_rate_is_refused(tmp_path):
+    for number, rate in enumerate((20, 10)):
+        write_demos(tmp_path / f"{number}.hdf5", 1, {"env_args": json.dumps({"env_kwargs": {"control_freq": rate}})})
+    with pytest.raises(RefoldError, match="1.hdf5.*its frame rate is 10"):
+        list(refold.open(tmp_path))

@@ -68,6 +68,7 @@ def test_stray_rows_and_episodes_without_a_row_are_named(source):
     [
         (b"episode,task\n0,a\n1,b\n2,c\n1,d\n", "more than one row"),
         (b"episode,success\n0,yes\n1,maybe\n2,no\n", "'maybe'.*neither yes nor no"),
+        (b"episode,task\n0,a\n1,b\n2,c\n10,d\n", "number 1 in .* may mean episode_1.hdf5, which is the episode 0"),
         (b"take,task\n0,a\n1,b\n2,c\n", "Say which with `by`"),
     ],
 )

@@ -13,6 +13,7 @@ from mcap.writer import CompressionType, Writer
 
 import refold
 from refold import RefoldWarning
+from refold.formats.bags.reader import _camera_of
 from tests.numbered import SIZE, draw, number_in, packets_in
 from tests.recorded import MS, START, Bag, encoded
 from tests.support import recipe
@@ -181,3 +182,16 @@ def test_video_starts_at_its_first_key_frame_and_its_packets_are_copied(tmp_path
         == [*range(5, 20)]
     )
     assert [packet[-8:] for packet in packets_in(tmp_path / "out")] == [packet[-8:] for packet in packets[5:]]
+
+
+@pytest.mark.parametrize(
+    ("info", "pictures", "camera"),
+    [
+        ("right_info", ["left", "right"], "right"),
+        ("cam/camera_info", ["cam/depth/image", "cam/image_raw/compressed"], "cam/image_raw/compressed"),
+        ("camera/camera_info", ["camera2/image"], None),
+        ("camera_info", ["left", "right"], None),
+    ],
+)
+def test_camera_info_belongs_to_one_picture_or_none(info, pictures, camera):
+    assert _camera_of(info, pictures) == camera

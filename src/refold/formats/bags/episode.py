@@ -14,7 +14,7 @@ from refold.data.column import ArrayColumn, Column, Reading
 from refold.data.field import EPISODE_PREFIX, Field, order_of, shape_fits
 from refold.data.roles import INSTRUCTION_NAMES
 from refold.data.values import Array, Frames, box
-from refold.errors import DataError, listing, located, suggest
+from refold.errors import DataError, listing, located, suggest, warn
 from refold.formats.bags.container import Channel
 from refold.formats.bags.finding import Bag
 from refold.formats.bags.frames import FrameTree, holds_transforms, relative_pose
@@ -189,6 +189,8 @@ class AlignedBag:
     def _column(self, field: Field, place: Mapping[str, Any], decoders: Decoders) -> Column:
         own, values = self.fields.get(field.key), self._values.get(field.key)
         if field.per_episode:
+            if values is None and field.role == "instruction":
+                warn(f"{self.file} has no task, as the first recording has, so its instruction is empty.")
             return ArrayColumn(box([""]) if values is None else values, is_constant=True)
         if own is None or values is None:
             raise DataError(

@@ -36,6 +36,9 @@ def is_part(name: str) -> bool:
 def bags_among(folder: Location, files: Mapping[str, FileInfo]) -> list[Bag]:
     by_folder: dict[str, list[str]] = {}
     for name in filter(is_part, files):
+        if name.endswith(".orig.bag") and name.replace(".orig.bag", ".bag") in files:
+            warn(f"{folder / name} is rosbag's backup of the bag beside it, and is left out.")
+            continue
         by_folder.setdefault(posixpath.dirname(name), []).append(name)
     bags = []
     for inner, names in by_folder.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -29,6 +30,7 @@ T = TypeVar("T")
 _HELD_BYTES = 128 << 20
 _TRIED_FIRST = 16
 _USUAL_RATE = 30
+_INFO = re.compile(r"(.*?)[/_]?(camera_)?(info|calibration)")
 
 
 class BagReader(RecordingReader):
@@ -165,12 +167,22 @@ def _with_cameras(fields: Mapping[str, Field], types: Mapping[str, str]) -> Iter
     for key, field in fields.items():
         topic, _, name = key.rpartition("/")
         if topic in infos and name.lower() in ("k", "p"):
-            beside = [own for own in nearest(topic, pictures) if own.key.startswith(topic.rpartition("/")[0])]
-            if beside:
-                field = field.replace(kind="intrinsics", camera=beside[0].key)
+            if camera := _camera_of(topic, [own.key for own in pictures]):
+                field = field.replace(kind="intrinsics", camera=camera)
             else:
-                warn(f"no chosen picture lies beside /{topic}, so its matrices stay as they are when one is resized.")
+                warn(
+                    f"no one chosen picture lies beside /{topic}, so its matrices stay as they are when one is resized."
+                )
         elif field.kind == "depth" and ("align" in key or "registered" in key):
             colours = nearest(key, [own for own in pictures if own.kind == "image" and own.size == field.size])
             field = field.replace(camera=colours[0].key if len(colours) == 1 else None)
         yield field
+
+
+def _camera_of(info: str, pictures: Sequence[str]) -> str | None:
+    """`cam/camera_info` is of `cam/image_raw`, and `left_info` of `left`."""
+    stem = named[1] if (named := _INFO.fullmatch(info)) else info.rpartition("/")[0]
+    below = [key for key in pictures if not stem or re.match(rf"{re.escape(stem)}(/|_image|$)", key)]
+    depths = [re.sub(r"/compressed\w*$", "", key).count("/") for key in below]
+    nearest = [key for key, depth in zip(below, depths, strict=True) if depth == min(depths)]
+    return nearest[0] if len(nearest) == 1 else None

@@ -15,7 +15,7 @@ from refold.formats.bags.streams import Stream
 from refold.utils import limits
 
 _MOST_DISAGREEMENT = SECOND
-_NOTABLE_PERIODS = 3
+_NOTABLE_PERIODS, _NOTABLE_CUT = 3, 2 * SECOND
 _HARMLESS_FRAMES, _LONGEST_HARMLESS = 3, SECOND // 4
 _USE_LOG = "Pass `--read clock=log` to go by the times at which the messages were recorded."
 
@@ -44,6 +44,7 @@ class Timeline:
                 f"{last.topic} ends {(self.start - stop) / SECOND:.3g} s before {first.topic} begins, so no time has "
                 "all the chosen topics. Leave one out."
             )
+        self._warn_of_short_span(first, last, stop)
         self.report = {_label(stream): self._gaps(stream, stop) for stream in self._bounding}
         if clock.count_ticks(self.start, stop, fps) > limits.EPISODE_FRAMES:
             raise DataError(
@@ -57,6 +58,14 @@ class Timeline:
                 "median_age_ms": round(np.median(ages), 3),
                 "most_age_ms": round(ages.max(), 3),
             }
+
+    def _warn_of_short_span(self, first: Stream, last: Stream, stop: int) -> None:
+        early = self.start - min(self._times[stream][0][0] for stream in self._bounding)
+        late = max(self._times[stream][0][-1] for stream in self._bounding) - stop
+        notable = min(_NOTABLE_CUT, max(SECOND // 4, (stop - self.start) // 10))
+        for lost, cause in ((early, f"{first.topic} begins late"), (late, f"{last.topic} ends early")):
+            if lost > notable:
+                warn(f"{self._name}: {cause}, so {lost / SECOND:.3g} s of the other topics are left out.")
 
     def _gaps(self, stream: Stream, stop: int) -> dict[str, float]:
         times = np.unique(self._times[stream][0])

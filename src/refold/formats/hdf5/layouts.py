@@ -29,6 +29,8 @@ class Layout:
     rotations: Mapping[str, Form] = field(default_factory=dict)
     """Of a field that is a rotation, or that begins with a position and a rotation."""
     not_per_frame: Sequence[str] = ()
+    by_scene: Sequence[str] = ()
+    """Their width depends on the scene. Where scenes differ, each episode's is kept whole."""
     fps: float | None = None
     depth_unit: str | None = None
     swaps_jpegs: bool = False
@@ -102,6 +104,7 @@ _ROBOMIMIC = Layout(
     roles={"action": ["actions"], "state": ["obs/*eef_pos", "obs/*eef_quat", "obs/*gripper_qpos"]},
     rotations={"obs/*_quat": "quat_xyzw", "next_obs/*_quat": "quat_xyzw"},
     not_per_frame=["src_demo_inds"],
+    by_scene=["states", "*obs/object*"],
     instruction=lambda values: _within(values, "ep_meta", "lang"),
 )
 _LIBERO = replace(

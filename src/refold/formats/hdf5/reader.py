@@ -146,6 +146,7 @@ class Hdf5Reader(RecordingReader):
 
     def _open(self, name: str) -> _File:
         tree = Tree(self.folder, name)
+        self._require_same_layout(layout_of(tree, self._read_json, name) if self._layout.name else None)
         sidecar = self._read_json(self._layout.sidecar(name)) if self._layout.sidecar else None
         masks, shared = {}, {}
         episodes = set(tree.groups(self._pattern))
@@ -159,6 +160,13 @@ class Hdf5Reader(RecordingReader):
             else:
                 self._unread[f"/{path}"] = None
         return _File(tree, sidecar, masks, shared)
+
+    def _require_same_layout(self, own: Layout | None) -> None:
+        first = self._layout
+        if own and own.rotations != first.rotations:
+            raise DataError("its rotations are in another form than the first file's. Read such files apart.")
+        if own and own.fps != first.fps and not self._options.fps:
+            raise DataError(f"its frame rate is {own.fps}, and the first file's {first.fps}. Read such files apart.")
 
     def _contents(self, place: _Place) -> Contents:
         with reading(self.folder / place.file):
@@ -245,6 +253,8 @@ class Hdf5Reader(RecordingReader):
                 "-t 'flip: {axis: vertical}'. For OpenVLA's LIBERO checkpoints, which also saw them mirrored, "
                 "add -t 'rotate: {degrees: 180}'."
             )
+        if layout.sidecar and layout.instruction and not self.schema.with_role("instruction"):
+            yield f"{layout.name} keeps its instructions beside `data`. To read them, open the folder that holds both."
         if layout.roles.get("action") == [] and not self.schema.with_role("action"):
             yield f"{layout.name} records no action. To take the next state for it, add -t action_from_state."
 
@@ -255,7 +265,10 @@ class Hdf5Reader(RecordingReader):
     def episode(self, split: str, index: int) -> Episode:
         place = self._places[split][index]
         with located(file=self.folder / place.file, split=split, episode=index):
+            known = len(self._unread)
             contents = self._contents(place)
+            if unread := list(self._unread)[known:]:
+                warn(f"{self.folder / place.file}: no field can hold {listing(unread)}, which is left out.")
             found = [
                 *((p, len(array.shape)) for p, array in contents.arrays.items()),
                 *((n, None) for n in contents.values),

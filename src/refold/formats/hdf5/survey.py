@@ -65,7 +65,8 @@ def survey(episodes: Sequence[Contents], layout: Layout) -> tuple[dict[str, Fiel
     sources: dict[str, Source] = {}
     odd = []
     for (path, axes), own in sizes.items():
-        is_listed = matches(path, layout.not_per_frame)
+        shapes = {found.shape[1:] for e in episodes if (found := array_of(e, Source(path, "whole", axes)))}
+        is_listed = matches(path, layout.not_per_frame) or (len(shapes) > 1 and matches(path, layout.by_scene))
         if path not in sources and not is_listed and _is_per_frame(own):
             sources[path] = Source(path, "frames", axes)
             if any(rows == length + 1 for rows, length in own):

@@ -28,7 +28,8 @@ from refold.utils.fingerprint import fingerprint
 Columns = Mapping[str, Sequence[Any]]
 
 LABELS_VERSION = 1
-_NAMES_AN_EPISODE = r"episode(_(index|id|number|name|file))?|file(_?name|_?path)?|path|bag|demo|name|index|id|number"
+_NAMES_A_FILE = r"episode_(name|file)|file(_?name|_?path)?|path|bag"
+_NAMES_AN_EPISODE = r"episode(_(index|id|number))?|demo|name|index|id|number"
 _INSTRUCTIONS = (*INSTRUCTION_NAMES, "prompt", "language", "task_description")
 _SUCCESSES = ("success", "is_success", "successful", "succeeded", "outcome")
 _VERDICTS = {
@@ -92,7 +93,9 @@ class Label(Transform):
 
     def bind(self, schema: Schema) -> Iterable[Part]:
         with located(file=self.table):
-            rows = _Rows(self, self._column(self.by, _NAMES_AN_EPISODE, "by"), self._column(None, "split"), schema)
+            by = self._column(self.by, _NAMES_A_FILE) if FILE_KEY in schema else None
+            by = by or self._column(self.by, f"{_NAMES_AN_EPISODE}|{_NAMES_A_FILE}", "by")
+            rows = _Rows(self, by, self._column(None, "split"), schema)
             instruction = self._column(self.instruction, "|".join(_INSTRUCTIONS))
             success = self._column(self.success, "|".join(_SUCCESSES))
             yield Keep(rows.keeps, check_dataset=rows.check, cuts_frames=False)
@@ -224,12 +227,14 @@ class _Rows:
             )
         if not dataset.schema.keys() >= set(self._keys):
             return  # A step makes those, so the episodes are matched as they come.
-        matched, missing = set(), []
+        if not self._keys and "index" not in (self.by or "").lower():
+            self._refuse_numbers_of_files(whole)
+        matched, missing = dict[int | None, set[Any]](), []
         for split, start, stop in whole.spans:
             chosen = [range(span.start, span.stop) for span in dataset.spans if span.split == split]
             for index in range(start, stop):
                 values = dataset.reader.episode_values(split, index, self._keys) if self._keys else []
-                matched.add(row := self._row(split, index, values))
+                matched.setdefault(row := self._row(split, index, values), set()).update(values[:1])
                 if row is None and any(index in own for own in chosen):
                     missing.append(f"{split} {index}" + (f" ({'/'.join(map(str, values))})" if values else ""))
         strays = [
@@ -246,3 +251,21 @@ class _Rows:
             warn(f"label: {table} has no row for the episodes {listing(missing)}, which {fate}.")
         if strays:
             warn(f"label: {unmatched}")
+        if shared := [self._names[row] for row, files in matched.items() if row is not None and len(files) > 1]:
+            warn(f"label: {listing(shared)} in {table} names episodes of several files, which all get its values.")
+
+    def _refuse_numbers_of_files(self, dataset: Dataset) -> None:
+        """Once a take has been deleted, `episode_3.hdf5` is no longer the episode 3."""
+        keys = [key for key in (GROUP_KEY, FILE_KEY) if key in dataset.schema][:1]
+        places = (
+            [(split, index) for split, start, stop in dataset.spans for index in range(start, stop)] if keys else []
+        )
+        names = [str(dataset.reader.episode_values(*place, keys)[0]) for place in places]
+        numbers = [(re.findall(r"\d+", PurePosixPath(name).stem) or [""])[-1] for name in names]
+        if {*map(_spelling, numbers)} <= {*map(_spelling, self._names)} and len(set(numbers)) == len(numbers):
+            for (_, index), name, number in zip(places, names, numbers, strict=True):
+                if int(number) != index:
+                    raise UsageError(
+                        f"the number {int(number)} in {self._step.table} may mean {name}, which is the episode "
+                        f"{index}. Write the episodes' names, or call the column `episode_index` if it counts from 0."
+                    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,7 @@ CHECKPOINT = "checkpoint"
 """The name of the one source that a checkpoint's recipe is fitted to."""
 
 _ROLES: Mapping[str, Role] = {ACTION: "action", STATE: "state"}
+_OF_BASE_MODELS = r"\.(camera\d|empty_camera_\d|\w+_0_rgb)$"
 _FILL_IN_CAMERAS = ("smolvla", "pi0", "pi05", "pi0_fast", "pi0fast")
 
 
@@ -136,7 +138,8 @@ def _optional_cameras(checkpoint: Checkpoint, data: _TrainingData | None) -> set
     if data:
         absent = others - data.names.keys()
     else:
-        absent = others if others != cameras else {key for key in others if "empty_camera" in key}
+        spare = _OF_BASE_MODELS if others != cameras else "empty_camera"
+        absent = {key for key in others if re.search(spare, key)}
     return absent if absent != cameras else set()
 
 
@@ -206,7 +209,9 @@ def _check_fit(checkpoint: Checkpoint, given: Schema, optional: set[str], name: 
 
 def _targets(plan: Plan, checkpoint: Checkpoint, optional: set[str]) -> tuple[str, ...]:
     """The inputs that some step names, but that the model does not need from the robot."""
-    read = {key for key in (*checkpoint.features, *checkpoint.texts) if key not in optional}
+    # The trainer lists every observation and action of its dataset, but these policies read only the usual ones.
+    usual = (key for key, feature in checkpoint.features.items() if feature.type in ("VISUAL", "ENV") or key == STATE)
+    read = {*usual, *checkpoint.texts} - optional
     needed = {source for key in read for source in (plan.lineage[key].inputs if key in plan.lineage else [key])}
     needed -= {field.key for field in plan.input.with_role("action")} | {ACTION}
     named = {source for lineage in plan.lineage.values() for source in lineage.inputs}

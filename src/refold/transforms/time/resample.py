@@ -95,6 +95,11 @@ class Resample(Transform):
         fields = self._interpolated(schema) if self.align == "linear" else []
         if self.fps < rate and (ends := outcomes_in(schema)):
             yield Note(f"{listing(ends)}: a value that only a skipped frame has, as the last often does, is lost.")
+        shapes = [field.shape for field in schema.with_role("state")]
+        if self.fps != rate and (unlike := [f.key for f in schema.with_role("action") if f.shape not in shapes]):
+            yield Note(
+                f"if {listing(unlike)} is the motion of one step, it is wrong at another rate. Make it absolute first."
+            )
         if self.align == "linear" and not self.keys:
             others = (f for f in schema.values() if f not in fields and not f.per_episode and not is_bookkeeping(f))
             if held := [field.key for field in others if field.is_numeric and not (field.is_picture or field.camera)]:
@@ -121,6 +126,10 @@ class Resample(Transform):
                 raise UsageError(f"by its name {field.key!r} holds deltas, which cannot be interpolated. {remedy}")
             if any(part.normalized == "rotation" for part in field.parts):
                 raise UsageError(f"the rotation in {field.key!r} is normalised. Resample before `normalize`.")
+            if not (self.keys or field.parts) and "quat" in field.key.lower():
+                raise UsageError(
+                    f"by its name {field.key!r} is a quaternion. Declare its `parts` under `fields:`. {remedy}"
+                )
             if any(suggested_parts(field)):
                 raise UsageError(
                     f"{field.key!r} may hold a rotation, which is not interpolated number by number. "

@@ -8,7 +8,7 @@ const edits = {
   undos: [],
   waiting: [],
   isSaving: false,
-  storageKey: `waiting ${about.editsFile}`,
+  storageKey: `waiting ${about.subject}`,
 
   of(position) {
     return this.decided.get(position) ?? {};
@@ -51,9 +51,10 @@ const edits = {
   },
 
   change(changes, isUndo = false) {
-    this.waiting.push({ changes, isUndo });
+    const entry = { changes, isUndo };
+    this.waiting.push(entry);
     remember("sessionStorage", this.storageKey, this.waiting);
-    return this.save();
+    return this.save().then(() => entry.isSaved);
   },
 
   async undo() {
@@ -72,7 +73,7 @@ const edits = {
       try {
         const state = await askJson("/edits", changes);
         if (!isUndo && state.undo.length) this.undos.push(state.undo);
-        this.waiting.shift();
+        this.waiting.shift().isSaved = true;
         this.take(state);
         setAlert("refused");
       } catch (error) {
@@ -132,7 +133,7 @@ const edits = {
       h("section", {}, h("h2", {}, "Apply your edits"),
         h("p.about", {}, "They are saved at once in ", h("code", {}, about.editsFile), ", which is an ordinary recipe. The source is never written to."),
         emptied.length > 0 && h("p.notice.warning", {}, `These edits leave the split ${emptied.join(", ")} empty.`),
-        h("div.card", {}, command("Write an edited copy:", about.commands.run), command("Or train on the edited data with no copy:", about.commands.link)),
+        h("div.card", {}, command("Write an edited copy:", about.commands.run), about.commands.link && command("Or train on the edited data with no copy:", about.commands.link)),
       ),
       h("section", {}, h("div.heading", {}, h("h2", {}, "What you decided"), button("Undo", () => this.undo(), { disabled: !this.undos.length })),
         h("ul.card.list.decisions", {}, decisions, steps, !count && h("li.about", {}, "Nothing yet. Open an episode, or select some in the list.")),

@@ -31,7 +31,7 @@ const findings = {
     return h("p.fix", {},
       h("span", {}, advice[0].toUpperCase() + advice.slice(1)),
       line ? h("code", {}, line.length > 600 ? `${line.slice(0, 600)}…` : line) : h("span", {}, "a long line, which refold check --json gives"),
-      canAccept && button("Accept", ({ target }) => edits.change([{ add: line, section: where }]).then(() => target.replaceWith(h("span", {}, "Accepted")))),
+      canAccept && button("Accept", ({ target }) => edits.change([{ add: line, section: where }]).then((isSaved) => isSaved && target.replaceWith(h("span", {}, "Accepted")))),
     );
   },
 

@@ -196,6 +196,7 @@ const player = {
   },
 
   cut(name) {
+    if (!this.episode) return; // It is still on its way, so `wanted` is a frame of the one before.
     edits.set([this.position], { [name]: edits.of(this.position)[name] === this.wanted ? null : this.wanted });
   },
 

@@ -36,7 +36,7 @@ if (givenToken && remember("localStorage", "token", givenToken)) history.replace
 const STOPPED = "The viewer has stopped. Run `refold view` again, and this page goes on.";
 
 async function ask(path, body) {
-  const headers = { "X-Refold-Token": remember("localStorage", "token") ?? givenToken ?? "" };
+  const headers = { "X-Refold-Token": remember("localStorage", "token") ?? givenToken ?? "", "X-Refold-Subject": about.subject };
   let response;
   try {
     response = await fetch(path, body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers });
@@ -44,10 +44,11 @@ async function ask(path, body) {
     setAlert("server", STOPPED);
     throw Object.assign(new Error("The viewer does not answer."), { isPassing: true });
   }
-  setAlert("server");
+  const error = response.ok ? null : (await response.json()).error;
+  setAlert("server", response.status === 409 && error);
   if (response.ok) return response;
   // A change that is wrong in itself is refused for good. A full disk, or a lost token, may be put right.
-  throw Object.assign(new Error((await response.json()).error), { isPassing: [403, 507].includes(response.status) });
+  throw Object.assign(new Error(error), { isPassing: [403, 409, 507].includes(response.status) });
 }
 
 const askJson = async (path, body) => (await ask(path, body)).json();
