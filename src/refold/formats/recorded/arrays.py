@@ -21,7 +21,7 @@ from refold.utils.lru import SizedCache
 
 _BLOCK_BYTES = 256 << 10
 _LARGEST_BLOCK_BYTES = 96 << 20
-BLOCKS: SizedCache[Array] = SizedCache(192 << 20, lambda block: block.nbytes + 1024)
+BLOCKS: SizedCache[Array] = SizedCache(192 << 20, lambda block: max(block.nbytes, _BLOCK_BYTES))
 """Rows that cost as much to read alone as with their neighbours. All readers of a process share it."""
 
 
