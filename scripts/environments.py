@@ -62,7 +62,7 @@ TRAINER = (
 CONVERTER = "h5py==3.16.0 rosbags==0.11.9 apsw backports.zstd lz4 ruamel.yaml"
 SEAWEEDFS = "seaweedfs>=4"
 OLDEST_PYTHON = "3.10"
-TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator h5py"
+TEST_TOOLS = "pytest hypothesis filelock google-crc32c protobuf pic-scale scikit-learn gcp-storage-emulator h5py mcap"
 
 
 def find_python(version):

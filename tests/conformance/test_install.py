@@ -12,7 +12,9 @@ from scripts.environments import CACHE, OFFLINE, ROOT, UV, find_python, lowest_p
 USES_OF_DEPENDENCIES = [
     "test_frozen.py",  # numpy, pydantic, fastcrc
     "cli/test_commands.py",  # typer, rich, pyyaml
-    "check/test_page.py::test_frames_are_shown_before_and_after_and_beside_their_twins",  # jinja2
+    "viewer/test_report.py::test_frames_are_shown_before_and_after_and_beside_their_twins",  # jinja2
+    "formats/recordings/test_hdf5.py",  # h5py
+    "formats/recordings/test_messages.py",  # rosbags, protobuf, lz4, av
     "media/test_pixels.py",  # simplejpeg, imagecodecs, pillow, cykooz.resizer
     "media/test_jpeg.py::test_what_libjpeg_only_warns_of_changes_no_pixel",  # simplejpeg
     "media/test_video_colours.py",  # av

@@ -189,3 +189,9 @@ def test_the_command_gives_the_policy_no_later_picture_and_several_states_are_to
     line = shlex.split(link(cli, tmp_path / "demos.hdf5", step.partition("'")[0])[1].out.splitlines()[-1])
     inputs = json.loads(next(word for word in line if "input_features" in word).partition("=")[2])
     assert [own["shape"] for own in inputs.values()] == [[3, 64, 96], [7]] and "next" not in str(inputs)
+
+
+def test_a_link_with_chunks_can_be_checked(cli, source, tmp_path):
+    folder, _ = link(cli, source, WINDOW, f"window: {{keys: [{FRONT}], history: 1}}")
+    result = cli("check", folder, "--html", tmp_path / "report.html")
+    assert result.status == 0 and "in 3 episodes" in result.out

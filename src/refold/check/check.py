@@ -23,7 +23,7 @@ from refold.check.monitors import RangeMonitor, count_words, monitors_of
 from refold.check.motion import check_clock, check_motion
 from refold.check.profiles import Extremes, Profile, constant_dimensions
 from refold.check.quaternions import check_quaternions, undeclared_quaternions
-from refold.check.values import is_low_dim, is_measurement, read_matrix
+from refold.check.values import is_low_dim, is_measurement, read_matrix, without_windows
 from refold.data.dataset import Dataset, Progress
 from refold.data.episode import Episode
 from refold.data.splits import Span
@@ -241,7 +241,7 @@ class Check:
             result.source_frames = np.arange(len(source))
             check_clock(self._declared, result.stored_numbers, result)
             stored.check_videos(source.with_columns({k: c for k, c in source.columns.items() if k in episode}), result)
-        result.source_frames = source_frames_of(episode)
+        result.source_frames, episode = source_frames_of(episode), without_windows(episode)
         check_cells(episode, result)
         check_quaternions(episode.schema, result)
         check_cameras(episode, result, self._decoding(result))

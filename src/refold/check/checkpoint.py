@@ -21,6 +21,8 @@ from refold.recipe.history import History, repeats_in
 from refold.recipe.plan import Plan
 from refold.recipe.recipe import Recipe
 from refold.recipe.scanning import Scanner
+from refold.recipe.steps import list_steps
+from refold.transforms.keys.renaming import Rename
 from refold.transforms.vector.normalize import Normalize
 
 _DEGREES = 180 / math.pi
@@ -29,7 +31,12 @@ _NOTABLE_SHARE, _NOTABLE_EXCESS, _FAR_EXCESS = 0.05, 0.25, 2
 
 
 def compare_with_checkpoint(dataset: Dataset, preparation: Plan, recipe: Recipe) -> Iterator[Finding]:
-    fit, found = recipe.fits[CHECKPOINT], preparation.schema
+    fit = recipe.fits[CHECKPOINT]
+    for stage in reversed(History.of(dataset).stages):  # A converted copy is compared under the recording's keys.
+        renamed = {new: old for old, new in stage.rewrite.renamed.items() if new in preparation.schema}
+        if back := {new: old for new, old in renamed.items() if old in fit.schema and new not in fit.schema}:
+            preparation = preparation.extended(*list_steps({}, (), [Rename(keys=back)]))
+    found = preparation.schema
     plan, repeats = Plan(fit.schema), []
     for listed in (listed for listed in recipe.steps if listed.section == "transforms"):
         plan = plan.extended(listed.fitted(fit.states))

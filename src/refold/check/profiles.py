@@ -58,7 +58,8 @@ def constant_dimensions(profile: Profile, left_alone: Array | bool) -> Iterator[
     frames = f"in all {int(moments.n.max()):,} frames"
     if constant.all():
         values = listing((f"{value:g}" for value in moments.min), 8)
-        message, fix = f"It is {values} {frames}, so it tells a model nothing.", Fix.of({"drop": {"keys": [field.key]}})
+        message = f"It is {values} {frames}, so it tells a model nothing."
+        fix = None if field.role == "action" else Fix.of({"drop": {"keys": [field.key]}})
     else:
         which = f"Dimension {dimension_name(field, dims[0])} is {moments.min[dims[0]]:g}"
         if len(dims) > 1:

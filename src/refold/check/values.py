@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from refold.data.column import Column, Reading
 from refold.data.episode import Episode
 from refold.data.field import Field, Role
 from refold.data.roles import is_bookkeeping
 from refold.data.schema import Schema
-from refold.data.values import Array, Frames, dense, is_boxed, resolve
+from refold.data.values import Array, Frames, at_present, dense, is_boxed, resolve
 
 _MOST_DIMENSIONS = 128
 
@@ -43,6 +44,24 @@ def channels_last(pixels: Array, field: Field) -> Array:
 
 def read_all(episode: Episode, key: str) -> Array:
     return episode.read([key], np.arange(len(episode)))[key]
+
+
+def without_windows(episode: Episode) -> Episode:
+    """A link's frames have chunks. Each row of one is some frame's own, so the present rows are all the data."""
+    windowed = [field for field in episode.schema.values() if field.window]
+    if not windowed:
+        return episode
+    columns = {field.key: _Present(episode.columns[field.key], field) for field in windowed}
+    schema = episode.schema.with_fields(field.replace(window=(), ahead=()) for field in windowed)
+    return episode.with_columns({**episode.columns, **columns}, schema)
+
+
+class _Present(Column):
+    def __init__(self, column: Column, field: Field) -> None:
+        self._column, self._field, self.frame_bytes = column, field, column.frame_bytes
+
+    def read(self, frames: Frames, reading: Reading) -> Array:
+        return at_present(self._column.read(frames, reading), self._field)
 
 
 def as_matrix(values: Array, field: Field) -> Array:

@@ -33,6 +33,7 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for warnings too.")] = False,
     full: Annotated[bool, typer.Option("--full", help="Decode every frame, and not only a sample.")] = False,
     split: shared.Split = None,
+    fps: shared.Fps = None,
     workers: shared.Workers = None,
     read_options: shared.ReadOptions = None,
     anonymous: shared.Anonymous = False,
@@ -44,9 +45,10 @@ def check(
     data is damaged, or does not fit.
     """
     from refold.check.check import Check, check_source
+    from refold.rewriting.planning import at_rate
 
     def open_dataset() -> Dataset:
-        dataset = shared.open_source(source, split, read_options, anonymous)
+        dataset = at_rate(shared.open_source(source, split, read_options, anonymous, fps), fps)
         if html:
             shared.check_outputs([html], dataset, recipe)
         return dataset

@@ -20,6 +20,7 @@ _MOST_NAMES = 64
 def inspect(
     source: shared.Source,
     as_json: shared.Json = False,
+    fps: shared.Fps = None,
     read_options: shared.ReadOptions = None,
     anonymous: shared.Anonymous = False,
     plugins: shared.Plugins = None,
@@ -32,7 +33,7 @@ def inspect(
     from refold.transforms.vector.poses import how_to_declare, suggested_parts
 
     try:
-        dataset = shared.open_source(source, None, read_options, anonymous)
+        dataset = shared.open_source(source, None, read_options, anonymous, fps)
     except ChoiceNeeded as choice:
         if read_options:
             raise

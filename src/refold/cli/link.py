@@ -54,7 +54,9 @@ def link(
     )
     with show_progress() as progress:
         frames = make_link(record, folder, shared.build_recipe(recipe, steps, edits=edits), progress)
-    extent = f"{counted(len(frames.episodes[0]), 'episode')} ({counted(len(frames), 'frame')})"
+    extent = (
+        f"{len(frames.episodes[0]):,} of {counted(len(frames.dataset), 'episode')} ({counted(len(frames), 'frame')})"
+    )
     say(f"Linked {extent} at {frames.fps:g} fps in {folder}. The trainer gets:")
     say_schema(Schema(field.replace(encoding=None) for field in frames.schema.values() if not field.per_episode))
     modules = [str(Path(name).absolute()) if name.endswith(".py") else name for name in plugins or ()]

@@ -64,11 +64,12 @@ def view(
     arguments, name = shared.spelt_out({**recipes, **reading}), file.file.name.partition(".")[0]
     rate = [] if dataset.schema.fps else ["--fps", "RATE"]
     to = [] if session.can_be_written else ["--to", "lerobot", *rate]
+    linking = arguments if session.suits_a_link else shared.spelt_out({"--recipe": [file.file], **reading})
     commands = {
         "run": shlex.join(["refold", "run", source, f"{name}-edited", *arguments, *to]),
-        "link": shlex.join(["refold", "link", source, f"{name}-link", *arguments, *rate]),
+        "link": shlex.join(["refold", "link", source, f"{name}-link", *linking, *rate]),
     }
-    if dataset.reader.format == "link":
+    if dataset.reader.format in ("link", "coco", "images") or dataset.reader.has_rows:
         del commands["link"]
     with Viewer(session, file, commands, port) as viewer, suppress(KeyboardInterrupt):
         say(viewer.address)

@@ -17,7 +17,14 @@ USUAL_KEYS: Mapping[Role, Sequence[str]] = {
 
 _IN_ANY_GROUP = r"(.*[/.])?"
 _KEYS: Mapping[Role, Sequence[str]] = {
-    "action": ("action", "actions", r"actions?[/.].+", _IN_ANY_GROUP + "actions?", r"actions?_.+"),
+    "action": (
+        "action",
+        "actions",
+        r"actions?[/.].+",
+        _IN_ANY_GROUP + "actions?",
+        r"actions?_.+",
+        r"master/joint_position.*",
+    ),
     "state": (
         r"observation\.state",
         "observation/state",
@@ -41,14 +48,16 @@ _BOOKKEEPING = r"(.*_)?(index|id|time_?stamps?)|is_(first|last|terminal)|discoun
 
 def guess_roles(fields: Sequence[Field]) -> Iterator[Field]:
     """The fields that get a role which none of them has yet."""
-    taken = {field.role for field in fields}
+    taken, given = {field.role for field in fields}, set[str]()
     for role in (role for role in _KEYS if role not in taken):
-        free = [field for field in fields if field.role is None and can_have(role, field)]
+        free = [field for field in fields if field.role is None and field.key not in given and can_have(role, field)]
         free = [field for field in free if role != "instruction" or not field.is_numeric]
         # An episode's own text is the instruction only if its frames have none.
         groups = [[field for field in free if not field.per_episode], free] if role == "instruction" else [free]
         matches = ([f for f in own if re.fullmatch(key, f.key, re.IGNORECASE)] for own in groups for key in _KEYS[role])
-        yield from (field.replace(role=role) for field in next(filter(None, matches), ()))
+        for field in next(filter(None, matches), ()):
+            given.add(field.key)
+            yield field.replace(role=role)
 
 
 def role_meant_by(keys: Collection[str]) -> Role | None:

@@ -126,4 +126,5 @@ def _is_numbering(field: Field) -> bool:
 
 def _may_count_frames(field: Field) -> bool:
     is_plain = field.kind == "array" and field.is_numeric and field.dtype != "bool" and not field.role
+    is_plain &= "float" not in field.dtype or (len(field.shape) < 2 and not field.parts)  # Not poses or matrices.
     return field.per_episode and (is_plain or field.encoding == "json") and not _IDENTIFIER.search(field.key)

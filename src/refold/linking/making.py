@@ -71,9 +71,14 @@ def _warnings(frames: LinkedFrames) -> Iterator[str]:
             f"-t 'concat: {{keys: [{', '.join(states)}], into: state}}'."
         )
     if "action" not in per_frame:
-        yield "lerobot's policies need an 'action', and no field has that role. Say which with `fields:`."
-    if not any(field.kind == "image" or key == "observation.environment_state" for key, field in per_frame.items()):
-        yield "lerobot's ACT and Diffusion need a camera or an 'observation.environment_state', and there is neither."
+        yield "lerobot's policies need one 'action'. Give a field that role under `fields:`, or join some by `concat`."
+    if not _cameras(frames) and "observation.environment_state" not in per_frame:
+        yield (
+            "lerobot's ACT and Diffusion need a camera of RGB bytes with the channels last, or else the state of the "
+            "scene. To name that, add -t 'copy: {KEY: observation.environment_state}'."
+        )
+    if any(step.name == "normalize" for step in frames.plan.steps):
+        yield "the trainer normalises the link's numbers itself, so the recipe's `normalize` is not needed."
     for key, label in History(frames.history).per_frame_deltas().items():
         yield (
             f"{label}: each frame of {key!r} is relative to its own state, so only a policy that predicts one step "
@@ -99,7 +104,8 @@ def training_command(folder: Location, frames: LinkedFrames) -> list[str]:
 def _cameras(frames: LinkedFrames) -> list[Field]:
     """Not robomimic's pictures from after the action, which no robot has when it acts."""
     later = {new for old, new in frames.conversion.keys.items() if old.startswith("next_obs/")}
-    return [f for f in frames.schema.values() if f.kind == "image" and f.channels == 3 and f.key not in later]
+    pictures = (field for field in frames.schema.values() if is_picture(field) and field.key not in later)
+    return [field for field in pictures if field.kind == "image" and field.channels == 3]
 
 
 def _unfit_inputs(frames: LinkedFrames) -> list[str]:

@@ -77,8 +77,12 @@ class Session(Watcher):
             return
         except (RefoldError, OSError) as error:
             self._failure = legible(str(error), 2000)
-        self._revision += 1
-        self._is_done = True
+        except Exception as error:
+            self._failure = legible(f"{error!r}. The terminal has the details.", 2000)
+            raise
+        finally:
+            self._revision += 1
+            self._is_done = True
 
     def before_block(self) -> None:
         """The check gives way to someone who is watching, but never stands still for long."""
@@ -112,6 +116,12 @@ class Session(Watcher):
     @property
     def has_checkpoint(self) -> bool:
         return self._check.checkpoint is not None
+
+    @property
+    def suits_a_link(self) -> bool:
+        """Whether its recipe does, as far as that is known before it is fitted."""
+        steps = [step.transform.step_name for step in self._recipe.steps]
+        return not any(name in ("to_float", "color_jitter") or name.startswith("random_") for name in steps)
 
     @property
     def can_be_written(self) -> bool:

@@ -180,5 +180,17 @@ def test_a_topic_that_cuts_the_episode_short_is_named(tmp_path):
             bag.joints(START + now * MS, joints_at(now))
             if now <= 500:
                 bag.image(START + now * MS, picture(now))
-    with pytest.warns(RefoldWarning, match="/cam/image_raw ends early, so 2.5 s of the other topics are left out"):
+    with pytest.warns(RefoldWarning, match="/cam/image_raw ends early, so 2.5 s of the other streams are left out"):
         assert len(joints_of(bag.path, topics=["/joint_states", "/cam/image_raw"])) == 11
+
+
+def test_a_trajectorys_lists_are_matched_by_joint_name(tmp_path):
+    with Bag(tmp_path / "take") as bag:
+        for now, names in ((0, ["a", "b"]), (50, ["b", "a"])):
+            lists = {"positions": np.array([now + "ab".index(name) for name in names], float)}
+            lists |= dict.fromkeys(("velocities", "accelerations", "effort"), np.zeros(0))
+            start = bag.make("builtin_interfaces/Duration", sec=0, nanosec=0)
+            points = [bag.make("trajectory_msgs/JointTrajectoryPoint", **lists, time_from_start=start)]
+            message = bag.make("trajectory_msgs/JointTrajectory", START + now * MS, joint_names=names, points=points)
+            bag.add("/arm", START + now * MS, message)
+    assert refold.open(bag.path, topics=["/arm"], fps=20)[0]["arm/points/positions"].tolist() == [[[0, 1]], [[50, 51]]]

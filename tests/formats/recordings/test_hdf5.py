@@ -181,3 +181,13 @@ def test_a_file_at_another_rate_is_refused(tmp_path):
         write_demos(tmp_path / f"{number}.hdf5", 1, {"env_args": json.dumps({"env_kwargs": {"control_freq": rate}})})
     with pytest.raises(RefoldError, match="1.hdf5.*its frame rate is 10"):
         list(refold.open(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [("action/joint_position", "observation/joint_positions"), ("master/joint_position", "puppet/joint_position")],
+)
+def test_a_commanded_position_is_never_taken_for_the_state(tmp_path, keys):
+    with h5py.File(tmp_path / "trajectory.h5", "w") as file:
+        file.update(dict.fromkeys(keys, numbers(0, 3, 7)))
+    assert roles(refold.open(tmp_path / "trajectory.h5")) == dict(zip(keys, ("action", "state"), strict=True))

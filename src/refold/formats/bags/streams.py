@@ -15,7 +15,7 @@ from refold.data.roles import INSTRUCTION_NAMES
 from refold.errors import DataError, warn
 from refold.formats.bags import pictures, video
 from refold.formats.bags.container import corrupt
-from refold.formats.bags.messages import POSE_NAMES, Decoded, bytes_in, frame_of, leaves, stamp_of
+from refold.formats.bags.messages import POSE_NAMES, Decoded, Leaf, bytes_in, frame_of, leaves, stamp_of
 from refold.formats.bags.recording import Stored, plain_topic
 from refold.media.video.track import Track
 
@@ -70,6 +70,7 @@ class Collector:
         self.frames: dict[str, None] = {}
         self._streams: dict[Any, Stream] = {}
         self._empty: dict[str, list[tuple[int, int | None]]] = {}
+        self._joints: tuple[str, ...] = ()
         self._is_command = bool(_COMMAND.search(topic.lower()))
 
     def add(self, log: int, message: Decoded, stored: Stored) -> None:
@@ -80,15 +81,30 @@ class Collector:
             raise corrupt(f"a message of {self.topic} is no {stored.channel.type} ({error!r})") from None
 
     def _add(self, log: int, stamp: int | None, message: Decoded, stored: Stored) -> None:
-        for path, value, names in leaves(message):
+        for path, value, names in self._in_first_order(message):
             if not isinstance(value, str) and not value.size:
                 self._empty.setdefault(path, []).append((log, stamp))
                 continue
             if path not in self._streams:
                 self._streams[path] = Stream(self.topic, f"{self.key}/{path}", names, role=self._role(path, value))
             if not isinstance(value, str):  # A view would keep its whole chunk.
-                value = Later(stored, path, value.shape, value.dtype) if value.nbytes > _HELD_BYTES else value.copy()
+                is_large = value.nbytes > _HELD_BYTES and not self._joints
+                value = Later(stored, path, value.shape, value.dtype) if is_large else value.copy()
             self._streams[path].add(log, stamp, value)
+
+    def _in_first_order(self, message: Decoded) -> Iterator[Leaf]:
+        """A trajectory, or a controller's state, names its joints once for all its lists."""
+        own = message.get("joint_names")
+        if not isinstance(own, list) or not own:
+            yield from leaves(message)
+            return
+        self._joints = first = self._joints or tuple(own)
+        if sorted(own) != sorted(first):
+            raise DataError(f"the messages of {self.topic} name different joints. Leave the topic out.")
+        order = [own.index(name) for name in first]
+        for path, value, names in leaves({**message, "joint_names": list(first)}):
+            is_by_joint = not names and np.shape(value)[-1:] == (len(own),) and "time_from_start" not in path
+            yield (path, value[..., order], first) if is_by_joint else (path, value, names)
 
     def _role(self, path: str, value: Any) -> Role | None:
         if isinstance(value, str):

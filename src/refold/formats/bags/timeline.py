@@ -63,9 +63,14 @@ class Timeline:
         early = self.start - min(self._times[stream][0][0] for stream in self._bounding)
         late = max(self._times[stream][0][-1] for stream in self._bounding) - stop
         notable = min(_NOTABLE_CUT, max(SECOND // 4, (stop - self.start) // 10))
-        for lost, cause in ((early, f"{first.topic} begins late"), (late, f"{last.topic} ends early")):
+        for lost, cause in ((early, f"{self._part(first)} begins late"), (late, f"{self._part(last)} ends early")):
             if lost > notable:
-                warn(f"{self._name}: {cause}, so {lost / SECOND:.3g} s of the other topics are left out.")
+                warn(f"{self._name}: {cause}, so {lost / SECOND:.3g} s of the other streams are left out.")
+
+    def _part(self, stream: Stream) -> str:
+        """Its topic, or its key if only some of that topic's messages hold it."""
+        is_optional = any(own.topic == stream.topic and len(own.log) > len(stream.log) for own in self._times)
+        return stream.key if is_optional else stream.topic
 
     def _gaps(self, stream: Stream, stop: int) -> dict[str, float]:
         times = np.unique(self._times[stream][0])

@@ -242,6 +242,8 @@ class Hdf5Reader(RecordingReader):
                 f"only some episodes have {listing(partial_keys)}. In the others they are zeros or empty, and "
                 f"{_HAS}KEY is false. To leave one out, pass `--read skip={partial_keys[0]}`."
             )
+        if uneven := [key.removeprefix(FINAL) for key in self._optional if key.startswith(FINAL)]:
+            yield f"in only some episodes, {listing(uneven)} has a row more than the action. It is kept as {FINAL}KEY."
         if self._swapped and self._options.swapped_jpeg is None:
             yield (
                 f"{layout.name}'s recorder stores JPEGs with red and blue swapped, so {listing(self._swapped)} are "

@@ -16,7 +16,17 @@ from refold.data.episode import Episode
 from refold.data.field import EPISODE_PREFIX, Field
 from refold.data.roles import INSTRUCTION_NAMES
 from refold.data.schema import Schema
-from refold.errors import DataError, MetadataError, UsageError, listing, located, require, suggest, warn
+from refold.errors import (
+    DataError,
+    MetadataError,
+    UsageError,
+    listing,
+    located,
+    redirect_warnings,
+    require,
+    suggest,
+    warn,
+)
 from refold.formats.recorded.files import FILE_KEY, GROUP_KEY
 from refold.storage import as_location
 from refold.transforms.base import Transform, transform
@@ -132,16 +142,23 @@ def _read_table(path: str, options: Mapping[str, Any]) -> Columns:
     file = as_location(path)
     if not file.exists() or file.is_folder():
         raise UsageError(f"no table at {file}. A relative path starts from the current folder.")
+    heard: list[Warning] = []
     try:
-        with located(file=file):
+        with located(file=file), redirect_warnings(heard.append):
             table = DelimitedFile(file, options)
     except MetadataError as error:
-        error.message = re.sub(r"--read (\w+)=([^`]+)", r"read: {\1: \2}", error.message)
+        error.message = _as_option(error.message)
         raise
+    for warning in (warning for warning in heard if "trim=" not in str(warning)):  # Labels are always trimmed.
+        warn(_as_option(str(warning)))
     cells = {name: table.cells(name, 0, table.length).to_pylist() for name in table.schema.names}
     return {
         name: [(cell.strip() or None) if isinstance(cell, str) else cell for cell in own] for name, own in cells.items()
     }
+
+
+def _as_option(message: str) -> str:
+    return re.sub(r"--read (\w+)=([^`]+)", r"read: {\1: \2}", message)
 
 
 def _verdict(cell: Any, column: str) -> bool | None:

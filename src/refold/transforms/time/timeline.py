@@ -21,7 +21,7 @@ from refold.transforms.base import Transform, require_numbers, transform
 from refold.transforms.ops import Keep, Note, Part, StepContext
 from refold.transforms.options import Keys, option
 
-_END_MARKERS = ("done", "next.done", "is_terminal")
+_END_MARKERS = ("done", "dones", "next.done", "is_terminal", "terminated", "truncated")
 
 
 @dataclass(frozen=True)
