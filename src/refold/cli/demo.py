@@ -43,9 +43,9 @@ def demo(
     snapshot.write(checked, str(source), report)
     say(f"\nChecked it: {describe_tally(checked.findings)}. Open {report} in a browser to see the data.")
     here, small, other = (shlex.quote(str(place)) for place in (source, dest, root / "reach_png"))
+    say(f"To play and curate its episodes, run `refold view {here}`.")
     say(
         "\nTry next:\n"
-        f"  refold view {here}\n"
         f"  refold inspect {small}\n"
         f"  refold check {here} -t 'discretize: {{keys: [action]}}'\n"
         f"  refold run {here} {other} -t 'encode: {{format: png}}' --dry-run\n"
