@@ -77,4 +77,5 @@ def test_the_lowest_versions_work_on_the_oldest_python(samples):
 def test_the_lowest_versions_of_the_cloud_clients_and_ray_work():
     seaweedfs()  # It cannot be installed once there is no network.
     tests = "(from_gcs_to_s3_and_back and rlds) or (local_engines_bytes and flags0) or (copy_alike and array_record)"
-    pytest_on_the_lowest_versions("tests/conformance/scale", "-k", tests, wrapper=[OFFLINE])
+    needs_zarr = "--ignore=tests/conformance/scale/test_recordings.py"  # Its writer needs a newer Python.
+    pytest_on_the_lowest_versions("tests/conformance/scale", needs_zarr, "-k", tests, wrapper=[OFFLINE])

@@ -165,7 +165,7 @@ def test_training_on_a_link_equals_training_on_a_copy_and_its_checkpoint_runs(cl
 
 
 def test_the_printed_line_runs_though_the_source_has_depth(cli, samples, tmp_path):
-    said = succeed(cli, "link", samples / "data/lerobot/synth_image_depth_v30", tmp_path / "link")
+    said = succeed(cli, "link", samples / "data/lerobot/synth_multicam_depth_v30", tmp_path / "link")
     assert "the command leaves out" in said.err
     assert len(train(said.out.splitlines()[-1], tmp_path / "run")) == 4
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from refold.data.dataset import LeftOut, Reader
 from refold.errors import redirect_warnings, warn
 from refold.formats.base import Format
 from refold.formats.recorded.files import files_at, name_of
 from refold.storage import Location
-from refold.transforms.options import Options
+from refold.transforms.options import Options, option
 
 
 def _split(given: Any) -> Any:
@@ -26,7 +26,7 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_split)]
 
 
 class RecordingOptions(Options):
-    fps: Annotated[float, Field(ge=0.001, le=100_000)] | None = None
+    fps: float | None = option(None, "The frame rate.", ge=0.001, le=100_000)
     skip: Texts = ()
 
     def skips(self, key: str) -> bool:
