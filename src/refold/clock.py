@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ Align = Literal["hold", "nearest", "linear"]
 SECOND = 10**9
 
 
+@functools.cache
 def as_fraction(rate: float) -> Fraction:
     """Such as 30000/1001."""
     return Fraction(rate).limit_denominator(10_000)

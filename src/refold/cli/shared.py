@@ -177,7 +177,5 @@ def check_outputs(files: Sequence[str], dataset: Dataset, recipe: str | None) ->
 
 
 def refuse_more_edits(recipe: Recipe) -> None:
-    from refold.errors import UsageError
-
     if any(step.transform.step_name == "edit_episodes" for step in recipe.steps):
         raise UsageError("the recipe has edits already, and a second set would count other frames. Pass it as --edits.")

@@ -110,7 +110,8 @@ def _cameras(frames: LinkedFrames) -> list[Field]:
 
 def _unfit_inputs(frames: LinkedFrames) -> list[str]:
     """The trainer would give a policy every picture and observation."""
-    fields = (field for field in frames.schema.values() if not field.per_episode and field not in _cameras(frames))
+    cameras = _cameras(frames)
+    fields = (field for field in frames.schema.values() if not field.per_episode and field not in cameras)
     return [f.key for f in fields if is_picture(f) or (f.key.startswith("observation") and not f.is_numeric)]
 
 

@@ -130,6 +130,11 @@ def as_flow(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).translate(_NOT_IN_YAML)
 
 
+def as_line(step: Any) -> str:
+    """One step, as a recipe file or `-t` takes it."""
+    return as_flow(step).removeprefix("{").removesuffix("}")
+
+
 def as_yaml(data: Mapping[str, Any]) -> str:
     """A recipe's data as a file to edit, with each step on a line. Copies of files are left out where those exist."""
     lines = []
@@ -137,13 +142,11 @@ def as_yaml(data: Mapping[str, Any]) -> str:
         if name == "assets":
             section = {file: copy for file, copy in section.items() if not as_location(file).exists()}
         if name in ("prepare", "transforms"):
-            lines += [f"{name}:", *(f"  - {as_flow(step).removeprefix('{').removesuffix('}')}" for step in section)]
-        elif isinstance(section, Mapping):
-            lines += [f"{name}:", *(f"  {as_flow(key)}: {as_flow(own)}" for key, own in section.items())] * bool(
-                section
-            )
-        else:
+            lines += [f"{name}:", *(f"  - {as_line(step)}" for step in section)]
+        elif not isinstance(section, Mapping):
             lines.append(f"{name}: {as_flow(section)}")
+        elif section:
+            lines += [f"{name}:", *(f"  {as_flow(key)}: {as_flow(own)}" for key, own in section.items())]
     return "".join(f"{line}\n" for line in lines)
 
 

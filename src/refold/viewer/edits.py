@@ -16,7 +16,7 @@ from refold.check.findings import runs
 from refold.data.dataset import Dataset
 from refold.engines.tasks import episodes_fingerprint
 from refold.errors import UsageError, located, redirect_warnings
-from refold.recipe.files import as_flow, as_yaml, parse_yaml, read_file_or_preset
+from refold.recipe.files import as_flow, as_line, as_yaml, parse_yaml, read_file_or_preset
 from refold.recipe.recipe import Recipe
 from refold.storage import as_location
 from refold.storage.disk import OnDisk
@@ -77,7 +77,7 @@ class EditsFile:
 
     def state(self) -> dict[str, Any]:
         revision, (data, decisions) = self.revision, self._read()
-        steps = [{"section": name, "line": _line(step)} for name in _SECTIONS for step in data.get(name) or ()]
+        steps = [{"section": name, "line": as_line(step)} for name in _SECTIONS for step in data.get(name) or ()]
         return {"revision": revision, "edits": [*_grouped(decisions)], "steps": steps}
 
     def apply(self, changes: Sequence[Any]) -> list[dict[str, Any]]:
@@ -147,7 +147,7 @@ class EditsFile:
         after = as_yaml(
             {name: own for name, own in data.items() if own and name not in ("version", "fields", "targets", "prepare")}
         )
-        fixes = (f"  - {_line(step)}" for step in data.get("prepare", ()))
+        fixes = (f"  - {as_line(step)}" for step in data.get("prepare", ()))
         text = _HEADING + before + "\n".join(["prepare:", *own, *fixes, after])
         if len(content := text.encode()) > limits.RECIPE_BYTES:
             raise UsageError(f"the edits would pass the limit of {limits.RECIPE_BYTES >> 20} MiB. Apply these first.")
@@ -169,10 +169,6 @@ def edits_location(given: str | None, dataset: Dataset) -> OnDisk:
             f"{file} is not on this disk, or lies in the source, which is never written to. Choose another --edits."
         )
     return OnDisk(file.path.resolve()) if file.path.is_symlink() else file
-
-
-def _line(step: Any) -> str:
-    return as_flow(step).removeprefix("{").removesuffix("}")
 
 
 def _change_step(data: dict[str, Any], change: Change) -> list[dict[str, Any]]:

@@ -21,6 +21,7 @@ import lz4.frame
 import zstandard
 
 from refold.errors import DataError, warn
+from refold.formats.recorded.base import RESTORE
 from refold.storage import Location
 from refold.storage.disk import OnDisk
 from refold.utils import limits
@@ -28,7 +29,6 @@ from refold.utils.lru import SizedCache
 from refold.utils.progress import size_text
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_RESTORE = "Restore it if you have a sound copy. Otherwise `refold run --skip-bad` keeps the other episodes."
 _CHUNKS: SizedCache[bytes] = SizedCache(64 << 20, len)
 _STEP_BYTES = 1 << 20
 
@@ -58,7 +58,7 @@ Message = tuple[Channel, int, memoryview | bytes, Address]
 
 
 def corrupt(what: object) -> DataError:
-    return DataError(f"it is cut short or corrupt: {what}. {_RESTORE}", cause="undecodable")
+    return DataError(f"it is cut short or corrupt: {what}. {RESTORE}", cause="undecodable")
 
 
 def require_size(size: int) -> None:

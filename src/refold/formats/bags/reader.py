@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 from refold.data.episode import Episode
 from refold.data.field import Field, last_name
 from refold.data.schema import Schema
-from refold.errors import ChoiceNeeded, DataError, MetadataError, counted, listing, located, printable, warn
+from refold.errors import ChoiceNeeded, counted, listing, located, printable, warn
 from refold.formats.bags.episode import AlignedBag, BagOptions
 from refold.formats.bags.finding import bags_among
 from refold.formats.bags.frames import holds_transforms
 from refold.formats.bags.recording import Recording, Topic, plain_topic
 from refold.formats.bags.streams import is_camera_info, worth_choosing
-from refold.formats.recorded.base import RecordingReader
+from refold.formats.recorded.base import RecordingReader, first_readable
 from refold.formats.recorded.files import FILE_KEY, as_shards
 from refold.media.video.decoding import Decoders
 from refold.storage import Location
@@ -63,13 +63,7 @@ class BagReader(RecordingReader):
             self.leave_out(f"the topics that were not chosen, {listing(sorted(others), 100)}")
 
     def _first(self, read: Callable[[int], T]) -> tuple[int, T]:
-        errors = []
-        for index in range(min(len(self._bags), _TRIED_FIRST)):
-            try:
-                return index, read(index)
-            except DataError as error:
-                errors.append(error)
-        raise MetadataError(errors[0].message, cause=errors[0].cause, **errors[0].place)
+        return first_readable(range(min(len(self._bags), _TRIED_FIRST)), read)
 
     def _choice(self, index: int, topics: Mapping[str, Topic]) -> ChoiceNeeded:
         filled = {topic: own for topic, own in topics.items() if own.messages and not holds_transforms(own.type)}

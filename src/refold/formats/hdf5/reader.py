@@ -21,7 +21,7 @@ from refold.formats.hdf5.layouts import Layout, layout_of, likely_pattern, parse
 from refold.formats.hdf5.survey import FINAL, Contents, Source, array_of, count_frames, survey, with_meanings
 from refold.formats.hdf5.tree import Tree, reading
 from refold.formats.recorded.arrays import StoredArray, StoredRows, Value
-from refold.formats.recorded.base import RecordingOptions, RecordingReader
+from refold.formats.recorded.base import RecordingOptions, RecordingReader, first_readable, none_readable
 from refold.formats.recorded.files import FILE_KEY, GROUP_KEY, HDF5_SUFFIXES, as_shards
 from refold.storage import Location
 from refold.transforms.options import parse_options
@@ -65,7 +65,7 @@ class Hdf5Reader(RecordingReader):
         self._unread: dict[str, None] = {}
         self._whole: set[str] = set()
         self._names = [name for name in self.files if name.lower().endswith(HDF5_SUFFIXES) or not location.is_folder()]
-        self._layout = self._find_layout()
+        _, self._layout = first_readable(self._names, self._layout_of)
         self._places = self._find_episodes()
         self._describe([place for own in self._places.values() for place in own])
         linked = (name for file in self._names[:1] for name in self._linked(file))
@@ -93,23 +93,17 @@ class Hdf5Reader(RecordingReader):
         except MetadataError as error:  # It spoils only the episodes of one file.
             raise DataError(error.message, **error.place) from None
 
-    def _find_layout(self) -> Layout:
-        errors, stated = [], self._options.episodes
-        for name in self._names:
-            try:
-                with reading(self.folder / name):
-                    tree = Tree(self.folder, name)
-                    layout = layout_of(tree, self._read_json, name)
-                    if layout is None and stated is None and (pattern := likely_pattern(tree)):
-                        raise UsageError(
-                            "its layout is not known. If each of its numbered groups is an episode, pass "
-                            f"`--read {shlex.quote(f'episodes={pattern}')}`. "
-                            "If the whole file is one, pass `--read episodes=/`."
-                        )
-                    return layout or Layout()
-            except DataError as error:
-                errors.append(error)
-        raise MetadataError(errors[0].message, cause=errors[0].cause, **errors[0].place)
+    def _layout_of(self, name: str) -> Layout:
+        with reading(self.folder / name):
+            tree = Tree(self.folder, name)
+            layout = layout_of(tree, self._read_json, name)
+            if layout is None and self._options.episodes is None and (pattern := likely_pattern(tree)):
+                raise UsageError(
+                    "its layout is not known. If each of its numbered groups is an episode, pass "
+                    f"`--read {shlex.quote(f'episodes={pattern}')}`. "
+                    "If the whole file is one, pass `--read episodes=/`."
+                )
+            return layout or Layout()
 
     @cached_property
     def _pattern(self) -> str:
@@ -211,7 +205,7 @@ class Hdf5Reader(RecordingReader):
             except DataError as error:
                 errors.append(error)
         if not seen:
-            raise MetadataError(errors[0].message, cause=errors[0].cause, **errors[0].place)
+            raise none_readable(errors)
         fields, self._sources = survey(seen, self._layout)
         self._known = {(source.path, source.axes) for source in self._sources.values()}
         self._whole = {own.path for own in self._sources.values() if own.form == "whole" and own.path not in fields}

@@ -65,8 +65,8 @@ def survey(episodes: Sequence[Contents], layout: Layout) -> tuple[dict[str, Fiel
     sources: dict[str, Source] = {}
     odd = []
     for (path, axes), own in sizes.items():
-        shapes = {found.shape[1:] for e in episodes if (found := array_of(e, Source(path, "whole", axes)))}
-        is_listed = matches(path, layout.not_per_frame) or (len(shapes) > 1 and matches(path, layout.by_scene))
+        varies = matches(path, layout.by_scene) and _widths_differ(episodes, Source(path, "whole", axes))
+        is_listed = varies or matches(path, layout.not_per_frame)
         if path not in sources and not is_listed and _is_per_frame(own):
             sources[path] = Source(path, "frames", axes)
             if any(rows == length + 1 for rows, length in own):
@@ -81,6 +81,10 @@ def survey(episodes: Sequence[Contents], layout: Layout) -> tuple[dict[str, Fiel
         is_taken = EPISODE_PREFIX + name in sources
         sources[f"{EPISODE_PREFIX}{'attributes/' * is_taken}{name}"] = Source(name, "value")
     return {key: common_field(_fields(key, source, episodes)) for key, source in sources.items()}, sources
+
+
+def _widths_differ(episodes: Sequence[Contents], source: Source) -> bool:
+    return len({array.shape[1:] for episode in episodes if (array := array_of(episode, source))}) > 1
 
 
 def _is_per_frame(sizes: Sequence[tuple[int, int]]) -> bool:

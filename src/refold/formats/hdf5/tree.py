@@ -16,13 +16,13 @@ import numpy as np
 from refold.data.values import Array
 from refold.errors import DataError, RefoldError, located, warn
 from refold.formats.recorded.arrays import StoredArray, Value, can_read
+from refold.formats.recorded.base import RESTORE
 from refold.formats.recorded.files import counting_order
 from refold.storage import Location
 from refold.storage.disk import OnDisk
 from refold.utils import limits
 
 _MOST_NODES = 100_000
-_RESTORE = "Restore it if you have a sound copy. Otherwise `refold run --skip-bad` keeps the other episodes."
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def reading(file: Location) -> Iterator[None]:
             if isinstance(error, RefoldError) or getattr(error, "errno", None):
                 raise
             cause = str(error.args[0] if error.args else error)
-            raise DataError(f"it is cut short or corrupt ({cause}). {_RESTORE}", cause="undecodable") from None
+            raise DataError(f"it is cut short or corrupt ({cause}). {RESTORE}", cause="undecodable") from None
 
 
 class Tree:
@@ -52,7 +52,7 @@ class Tree:
         """None if nothing is there."""
         node = self.root if start is None else start.file if path.startswith("/") else start
         if depth > limits.NESTING_DEPTH:
-            raise DataError(f"the links to {path!r} go in a circle. {_RESTORE}")
+            raise DataError(f"the links to {path!r} go in a circle. {RESTORE}")
         for name in (name for name in path.split("/") if name not in ("", ".")):
             link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
             if isinstance(link, h5py.ExternalLink):
@@ -124,9 +124,7 @@ class Tree:
             )
             inner = self.node(source.dset_name, other)
             if not isinstance(inner, h5py.Dataset) or inner.is_virtual or inner.external:
-                raise DataError(
-                    f"{dataset.name!r} is made of {source.dset_name!r}, which is no plain array. {_RESTORE}"
-                )
+                raise DataError(f"{dataset.name!r} is made of {source.dset_name!r}, which is no plain array. {RESTORE}")
         return _Array(dataset, member, self.file, self._identity)
 
 

@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator
 
 from refold.data.dataset import LeftOut, Reader
-from refold.errors import redirect_warnings, warn
+from refold.errors import DataError, MetadataError, redirect_warnings, warn
 from refold.formats.base import Format
 from refold.formats.recorded.files import files_at, name_of
 from refold.storage import Location
 from refold.transforms.options import Options, option
+
+T = TypeVar("T")
+R = TypeVar("R")
+RESTORE = "Restore it if you have a sound copy. Otherwise `refold run --skip-bad` keeps the other episodes."
+
+
+def first_readable(candidates: Iterable[T], read: Callable[[T], R]) -> tuple[T, R]:
+    """One damaged recording must not keep the others from opening."""
+    errors = []
+    for candidate in candidates:
+        try:
+            return candidate, read(candidate)
+        except DataError as error:
+            errors.append(error)
+    raise none_readable(errors)
+
+
+def none_readable(errors: Sequence[DataError]) -> MetadataError:
+    return MetadataError(errors[0].message, cause=errors[0].cause, **errors[0].place)
 
 
 def _split(given: Any) -> Any:
