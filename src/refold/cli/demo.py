@@ -34,7 +34,7 @@ def demo(
     say(f"Made {source}: {counted(len(dataset), 'episode')} of a simulated arm, as RLDS.")
     rewrite(flawed_dataset(), str(root / "recording"), to="rlds", overwrite=True)
     say(f"Made {root / 'recording'}: the same arm with two faults, for the tutorial.\n")
-    say(f"Its recipe is {recipe_file}:\n\n{recipe_file.read().decode(errors='replace')}")
+    say(f"The recipe for {source} is {recipe_file}:\n\n{recipe_file.read().decode(errors='replace')}")
     recipe, report = Recipe.load(str(recipe_file)), root / "report.html"
     job = plan_job(dataset, dest, recipe)
     job.announce(allow_loss=False)
